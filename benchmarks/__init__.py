@@ -1,0 +1,1 @@
+"""Throughput runs, peers and the reference models. Not installed."""

@@ -1,0 +1,1 @@
+"""Scripts that write each benchmark's folds and splits as padded arrays."""

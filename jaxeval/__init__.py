@@ -1,0 +1,9 @@
+"""The evaluation kernel for motion forecasting.
+
+The public names are listed in `__init__.pyi`. Each loads on first use, so that `jaxeval --help` and
+preprocessing never wait for JAX.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

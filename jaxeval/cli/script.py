@@ -1,0 +1,34 @@
+"""Runs an absl program so that what users can mend comes out as one line, not a traceback."""
+
+import contextlib
+import signal
+import sys
+from collections.abc import Callable, Iterator
+
+from jaxeval.errors import InputError, MissingExtraError, printable
+
+
+@contextlib.contextmanager
+def one_line_errors() -> Iterator[None]:
+    # Ending by exception lets temporary files be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    except (InputError, MissingExtraError, OSError, MemoryError) as error:
+        sys.exit(f"error: {printable(str(error) or type(error).__name__)}")
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+
+
+def run_script(main: Callable[[], None]) -> None:
+    """Parses the global absl flags, then calls `main`."""
+    from absl import app
+
+    def checked(argv: list[str]) -> None:
+        with one_line_errors():
+            if len(argv) > 1:
+                raise InputError(f"unexpected argument {argv[1]!r}: flags are written --name=value")
+            main()
+
+    app.run(checked)

@@ -1,0 +1,97 @@
+"""One recording's tracks as checked, sorted rows: what readers of long recordings produce."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from jaxeval.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """R rows, sorted by agent and then frame. Build one with `from_rows`.
+
+    Attributes:
+        name: Its name in results and messages.
+        stride: Frames between consecutive samples.
+        frame: `[R]` int64.
+        agent: `[R]` index into `agent_names`.
+        agent_names: The distinct ids, sorted; int64 or text.
+        position: `[R, 2]` float64.
+        heading: `[R]` recorded orientation in radians, if any.
+        labels: `[R]` int8 for each slice; a scene takes the value at its present.
+        frame_label: Turns frames into the file's own numbers, where those are times.
+    """
+
+    name: str
+    stride: int
+    frame: np.ndarray
+    agent: np.ndarray
+    agent_names: np.ndarray
+    position: np.ndarray
+    heading: np.ndarray | None = None
+    labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    frame_label: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+    @classmethod
+    def from_rows(
+        cls,
+        name: str,
+        frame: np.ndarray,
+        agent_id: np.ndarray,
+        position: np.ndarray,
+        *,
+        where: Callable[[int], str],
+        stride: int | None = None,
+        heading: np.ndarray | None = None,
+        labels: Mapping[str, np.ndarray] | None = None,
+    ) -> "Recording":
+        """Sorts and checks rows in any order. `where(i)` names row i in a message: "a.txt, line 7".
+
+        Without `stride`, it is the commonest step between an agent's frames. Tracks need not share a
+        phase, and one that changes phase is broken there.
+        """
+        finite = np.isfinite(position).all(axis=1) & (True if heading is None else np.isfinite(heading))
+        if not finite.all():
+            raise InputError(f"{where(int(finite.argmin()))}: a position or heading is not a finite number")
+        agent_names, agent = np.unique(agent_id, return_inverse=True)
+        rows = cls(
+            name, 1, frame.astype(np.int64), agent, agent_names, position.astype(float), heading, labels or {}
+        )
+        order = np.lexsort((rows.frame, agent))
+        rows = rows.take(order)
+
+        same_agent, steps = np.diff(rows.agent) == 0, np.diff(rows.frame)
+        if len(repeats := np.flatnonzero(same_agent & (steps == 0))):
+            first, second = order[repeats[0] : repeats[0] + 2].tolist()
+            raise InputError(
+                f"{where(second)}: agent {agent_id[second]} appears again at frame {frame[second]} "
+                f"(first at {where(first)})"
+            )
+        if stride is None:
+            values, counts = np.unique(steps[same_agent], return_counts=True)
+            stride = int(values[counts.argmax()]) if len(values) else 1
+        return dataclasses.replace(rows, stride=stride)
+
+    def take(self, rows: np.ndarray) -> "Recording":
+        """The rows that a mask or an index selects."""
+        return dataclasses.replace(
+            self,
+            frame=self.frame[rows],
+            agent=self.agent[rows],
+            position=np.ascontiguousarray(self.position[rows]),
+            heading=None if self.heading is None else self.heading[rows],
+            labels={name: label[rows] for name, label in self.labels.items()},
+        )
+
+    def thinned(self, every: int) -> "Recording":
+        """Keeps every `every`-th sample time, the same ones for all agents."""
+        kept = self.take((self.frame - self.frame.min()) // self.stride % every == 0)
+        return dataclasses.replace(kept, stride=self.stride * every)
+
+    def split_in_time(self, *shares: float) -> list["Recording"]:
+        """Consecutive parts, cut at index floor(share * n) of the n distinct frames for each share."""
+        frames = np.unique(self.frame)
+        part = np.searchsorted(frames[[int(share * len(frames)) for share in shares]], self.frame, "right")
+        return [self.take(part == index) for index in range(len(shares) + 1)]

@@ -1,0 +1,118 @@
+"""What every reader returns: a description of the data, and its scenes in ragged chunks."""
+
+import dataclasses
+import enum
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+
+class Role(enum.IntEnum):
+    """What an agent's row is for."""
+
+    PADDING = 0
+    CONTEXT = 1  # seen by the predictor, never scored
+    SECONDARY = 2  # scored by multi-agent protocols only, as Argoverse 2's non-focal actors are
+    SCORED = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Info:
+    """What a data set's numbers mean. It is stored as JSON with the arrays.
+
+    Attributes:
+        dataset: The `--dataset` name.
+        version: Which release or conversion of the data this is, in a few words.
+        protocol: The protocol that scores it unless another is asked for.
+        windows: The name of the rule that cut the scenes.
+        obs_len: Observed steps, the present included.
+        pred_len: Predicted steps.
+        dt: Seconds between steps.
+        unit: The unit of positions, "m" or "px".
+        rows: The rows of a results table; a scene's `row` indexes them.
+        average: The rows whose plain mean is reported as `average`.
+        slices: For each per-agent label, the names of its values. A label of -1 is in no slice.
+        options: Reader options other than the windows and lengths, as resolved.
+        has_future: False for a test split, which holds no ground truth.
+        notes: Sentences that every report on this data shows, such as the credit.
+    """
+
+    dataset: str
+    version: str
+    protocol: str
+    windows: str
+    obs_len: int
+    pred_len: int
+    dt: float
+    unit: str = "m"
+    rows: tuple[str, ...] = ("all",)
+    average: tuple[str, ...] = ()
+    slices: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    has_future: bool = True
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Info":
+        """The inverse of `dataclasses.asdict` followed by a trip through JSON."""
+        restored = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+        restored["slices"] = {name: tuple(labels) for name, labels in fields["slices"].items()}
+        return cls(**restored)  # type: ignore[arg-type]
+
+
+@dataclasses.dataclass(frozen=True)
+class Scenes:
+    """A chunk of S scenes with N agents in all, each scene's agents in consecutive rows.
+
+    H and T are the observed and predicted steps. Every chunk of a source has the same arrays, and the
+    first fixes their dtypes, so give text a width that fits the whole source. Neither the order of a
+    scene's agents nor its origin may depend on the future.
+
+    Attributes:
+        recording: `[S]` text: the recording or the scenario id.
+        frame: `[S]` the present, as the file numbers it. With `recording` it identifies the scene.
+        row: `[S]` index into `Info.rows`.
+        origin: `[S, 2]` float64, in the file's coordinates.
+        agent_count: `[S]`.
+        agent_id: `[N]` int64 or text.
+        role: `[N]` a `Role`.
+        position: `[N, H + T, 2]` float32, recentred on the origin in float64; 0 where not valid.
+        valid: `[N, H + T]`.
+        velocity: `[N, H, 2]` recorded velocity. None takes backward differences.
+        heading: `[N, H + T]` recorded orientation in radians. None takes backward differences for the
+            observed steps, and the direction of travel as the truth.
+        extras: Further `[N, ...]` arrays. They include an int8 label for each of `Info.slices`.
+    """
+
+    recording: np.ndarray
+    frame: np.ndarray
+    row: np.ndarray
+    origin: np.ndarray
+    agent_count: np.ndarray
+    agent_id: np.ndarray
+    role: np.ndarray
+    position: np.ndarray
+    valid: np.ndarray
+    velocity: np.ndarray | None = None
+    heading: np.ndarray | None = None
+    extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A data set being read. `chunks` is lazy and each is tens of megabytes at most."""
+
+    info: Info
+    chunks: Iterable[Scenes]
+    scene_count: int | None = None  # for the progress bar, where it is known beforehand
+
+
+def scene_name(recording: object, frame: object) -> str:
+    """How messages name a scene."""
+    return f"scene {recording} at frame {frame}"
+
+
+def ragged_range(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`arange(start, start + count)` for each pair, concatenated."""
+    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)

@@ -1,0 +1,70 @@
+"""A seeded crowd that crosses a square and steps around itself, for runs with no download."""
+
+from pathlib import Path
+
+import numpy as np
+
+from jaxeval.data.recording import Recording
+from jaxeval.data.scenes import Source
+from jaxeval.data.windows import windowed
+from jaxeval.errors import InputError
+
+DT = 0.4
+_RADIUS_M = 10.0
+_ARRIVALS_PER_FRAME = 0.3
+_RELAXATION_S = 1.0
+_PUSH_M_S2, _PUSH_RANGE_M = 3.0, 0.6
+
+
+def read(
+    data: Path | None,
+    *,
+    windows: str = "complete",
+    obs_len: int = 8,
+    pred_len: int = 12,
+    seed: int = 0,
+    frames: int = 600,
+) -> Source:
+    if data is not None:
+        raise InputError(f"the simulated crowd reads no files: say what {data} is with --dataset")
+    return windowed(
+        {"all": [simulate(seed=seed, frames=frames)]},
+        windows=windows,
+        obs_len=obs_len,
+        pred_len=pred_len,
+        dataset="simulated",
+        version="simulated crowd",
+        dt=DT,
+        options={"seed": seed, "frames": frames},
+        notes=("The data is simulated: these figures say nothing about real people.",),
+    )
+
+
+def simulate(*, seed: int = 0, frames: int = 600) -> Recording:
+    """People enter on a circle, make for a point across it, repel each other, and leave on arrival."""
+    random = np.random.default_rng(seed)
+    rush = 1 + 0.9 * np.sin(np.arange(frames) / 40)  # so that agent counts are ragged
+    entry = np.repeat(np.arange(frames), random.poisson(_ARRIVALS_PER_FRAME * rush))
+    count = len(entry)
+    # Points and vectors are complex numbers.
+    position = _RADIUS_M * np.exp(2j * np.pi * random.random(count))
+    goal = -position * np.exp(1j * random.normal(0, 0.5, count))
+    pace = random.uniform(0.7, 1.5, count)
+    velocity = pace * np.exp(1j * np.angle(goal - position))
+    veer = np.zeros(count)
+    rows = []
+    here = np.arange(0)
+    for frame in range(frames):
+        entering = np.arange(*np.searchsorted(entry, [frame, frame + 1]))
+        here = np.concatenate([here[np.abs(goal[here] - position[here]) > 1], entering])
+        rows.append((np.full(len(here), frame), here, position[here]))
+        apart = position[here, None] - position[here]
+        gap = np.abs(apart)
+        push = (_PUSH_M_S2 * np.exp(-gap / _PUSH_RANGE_M) * apart / np.maximum(gap, 1e-9)).sum(axis=1)
+        veer[here] = 0.9 * veer[here] + random.normal(0, 0.12, len(here))
+        wanted = pace[here] * np.exp(1j * (np.angle(goal[here] - position[here]) + veer[here]))
+        velocity[here] += DT * ((wanted - velocity[here]) / _RELAXATION_S + push)
+        position[here] += DT * velocity[here]
+    frame_of_row, agent, point = map(np.concatenate, zip(*rows, strict=True))
+    xy = np.stack([point.real, point.imag], axis=1)
+    return Recording.from_rows("simulated", frame_of_row, agent, xy, where=lambda row: f"row {row}")

@@ -1,0 +1,42 @@
+"""Writing files so that an interruption leaves the old content or the new, never a part."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxeval.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def temporary_sibling(path: Path) -> Path:
+    """An unused hidden name in the same folder, where renaming is atomic. It keeps the suffix."""
+    return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+def check_writable(path: StrPath) -> None:
+    """Refuses a place where no file can go. Long jobs call it before they start."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+@contextlib.contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yields a temporary path, which takes the place of `path` when the block succeeds."""
+    check_writable(path)
+    path = Path(path)
+    if path.exists() and not path.is_file():  # a pipe or a device must not be renamed over
+        yield path
+        return
+    path = path.resolve()
+    temporary = temporary_sibling(path)
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,15 @@
+"""Velocity and heading from positions. Serves NumPy preprocessing and the jitted buffer alike."""
+
+from typing import Any
+
+
+def backward_differences(position: Any, valid: Any, dt: float) -> tuple[Any, Any]:
+    """Velocity `[..., T, 2]` per second and heading `[..., T]` in radians, from earlier steps only.
+
+    Both are 0 at the first step and wherever a step or the one before it is missing.
+    """
+    xp = position.__array_namespace__()
+    known = xp.concatenate([xp.zeros_like(valid[..., :1]), valid[..., 1:] & valid[..., :-1]], axis=-1)
+    previous = xp.concatenate([position[..., :1, :], position[..., :-1, :]], axis=-2)
+    velocity = xp.where(known[..., None], position - previous, 0) / dt
+    return velocity, xp.atan2(velocity[..., 1], velocity[..., 0])

@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real recordings and of the official evaluators' values for them."""
+    if not os.environ.get("JAXEVAL_DATA"):
+        pytest.skip("needs real data: set JAXEVAL_DATA to its folder")
+    return Path(os.environ["JAXEVAL_DATA"]).resolve()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if not item.get_closest_marker("accelerator"):
+        forbid_skip(report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    forbid_skip(report)
+    return report
+
+
+def forbid_skip(report):
+    if report.skipped and os.environ.get("JAXEVAL_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, which JAXEVAL_NO_SKIPS forbids: {report.longrepr}"
