@@ -1,0 +1,69 @@
+"""Transforms between a map's frame and an agent's, which has the agent at 0 and facing along x."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from jaxeval.errors import InputError
+
+
+def to_agent_frame(points: Any, origin: Any, heading: Any) -> Any:
+    """City-frame points as each agent sees them: x ahead, y to its left.
+
+    If any argument is a NumPy array or a list, the result is a float64 NumPy array, so that city
+    coordinates keep their precision. JAX arrays alone, or anything traced, give a JAX array.
+
+    Args:
+        points: `[*agents, ..., 2]`, with any axes, such as modes and steps, after the agents' own.
+        origin: `[*agents, 2]` each agent's position in the city frame.
+        heading: `[*agents]` its orientation, in radians counter-clockwise from the city's x axis.
+
+    >>> to_agent_frame([[11.0, 23.0]], [10.0, 20.0], np.pi / 2).round(9)
+    array([[ 3., -1.]])
+    """
+    xp, points, origin, heading = _aligned(points, origin, heading)
+    return _rotated(xp, points - origin, -heading)
+
+
+def to_city_frame(points: Any, origin: Any, heading: Any) -> Any:
+    """The inverse of `to_agent_frame`, with the same shapes and precision.
+
+    >>> to_city_frame([[3.0, -1.0]], [10.0, 20.0], np.pi / 2).round(9)
+    array([[11., 23.]])
+    """
+    xp, points, origin, heading = _aligned(points, origin, heading)
+    return _rotated(xp, points, heading) + origin
+
+
+def _rotated(xp: Any, points: Any, angle: Any) -> Any:
+    cos, sin, x, y = xp.cos(angle), xp.sin(angle), points[..., 0], points[..., 1]
+    return xp.stack([cos * x - sin * y, sin * x + cos * y], axis=-1)
+
+
+def _aligned(*arguments: Any) -> tuple[Any, Any, Any, Any]:
+    """The array namespace and the three arrays, with axes of size 1 added to match the points."""
+    xp, (points, origin, heading) = _in_one_namespace(arguments)
+    agents, further = heading.shape, points.ndim - 1 - heading.ndim
+    if (
+        origin.shape != (*agents, 2)
+        or further < 0
+        or (*points.shape[: heading.ndim], points.shape[-1]) != origin.shape
+    ):
+        raise InputError(
+            f"points {points.shape}, origin {origin.shape} and heading {heading.shape} do not fit "
+            "[*agents, ..., 2], [*agents, 2] and [*agents]"
+        )
+    shape = (*agents, *[1] * further)
+    return xp, points, origin.reshape(*shape, 2), heading.reshape(shape)
+
+
+def _in_one_namespace(arguments: tuple[Any, ...]) -> tuple[Any, list[Any]]:
+    spaces = [getattr(argument, "__array_namespace__", lambda: np)() for argument in arguments]
+    xp = next((space for space in spaces if space is not np), np)
+    if xp is np or any(isinstance(argument, np.ndarray | list | tuple) for argument in arguments):
+        with contextlib.suppress(*[TypeError] * (xp is not np)):  # a tracer cannot come to the host
+            return np, [np.asarray(argument, np.float64) for argument in arguments]
+    arrays = [xp.asarray(argument) for argument in arguments]
+    dtype = xp.result_type(xp.float32, *arrays)
+    return xp, [array.astype(dtype) for array in arrays]
