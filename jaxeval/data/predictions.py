@@ -168,8 +168,8 @@ class MatchedPredictions:
         from_zero = np.median(np.linalg.norm(first_step, axis=1))
         if jump > _FAR[unit] and from_zero < jump / 2:
             raise InputError(
-                f"{predictions.source}: forecasts start {jump:,.0f} {unit} from the agents (median). They are "
-                "probably in a local frame, and must be in the data's global coordinates"
+                f"{predictions.source}: forecasts start {jump:,.0f} {unit} from the agents (median). "
+                "They are probably in a local frame, and must be in the data's global coordinates"
             )
 
 

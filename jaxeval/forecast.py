@@ -1,0 +1,54 @@
+"""What a predictor returns."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from jaxeval.data.batch import Observed
+from jaxeval.errors import InputError
+from jaxeval.metrics.inputs import as_array
+
+
+class Forecast(NamedTuple):
+    """K futures for each agent, in the frame of the observed positions.
+
+    Attributes:
+        positions: `[scenes, agents, K, T, 2]`, or `[scenes, agents, T, 2]` for one mode.
+        probs: `[scenes, agents, K]` probabilities, not logits; `[scenes, K]` for whole worlds.
+        headings: `[scenes, agents, K, T]` orientations in radians; no K axis if `positions` has none.
+        mode_valid: `[scenes, agents, K]`, where agents have different numbers of modes.
+        scales: Per-coordinate standard deviations or Laplace scales, shaped as `positions`.
+    """
+
+    positions: Any
+    probs: Any = None
+    headings: Any = None
+    mode_valid: Any = None
+    scales: Any = None
+
+
+Predictor = Callable[[Observed, int, Any], Any]
+
+
+def as_forecast(output: Any, agents: tuple[int, ...], steps: int) -> Forecast:
+    """A predictor's output with a mode axis and per-agent probabilities. `agents` is (scenes, agents)."""
+    forecast = output if isinstance(output, Forecast) else Forecast(output)
+    if not hasattr(forecast.positions, "shape"):
+        raise InputError(
+            f"the predictor returned a {type(forecast.positions).__name__}, not an array or a Forecast"
+        )
+    positions, probs, headings, mode_valid, scales = map(as_array, forecast)
+    shape = positions.shape
+    if positions.ndim not in (4, 5) or shape[:2] + shape[-2:] != (*agents, steps, 2):
+        raise InputError(
+            f"the predictor returned shape {shape}, expected {(*agents, steps, 2)} or "
+            f"({agents[0]}, {agents[1]}, K, {steps}, 2)"
+        )
+    if positions.ndim == 4:
+        positions, headings, scales = (
+            a if a is None else a[:, :, None] for a in (positions, headings, scales)
+        )
+    if probs is not None and probs.shape == (agents[0], positions.shape[2]):
+        probs = jnp.broadcast_to(probs[:, None], positions.shape[:3])
+    return Forecast(positions, probs, headings, mode_valid, scales)

@@ -1,0 +1,1 @@
+"""Per-agent and per-scene metrics as pure functions of arrays."""

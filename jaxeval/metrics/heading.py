@@ -1,0 +1,99 @@
+"""Heading error in degrees, from orientations or from the direction of travel."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxeval.metrics.distance import widen
+from jaxeval.metrics.inputs import as_array, as_mask, check_shape, checked_paths, narrowed
+from jaxeval.metrics.masked import Masked
+
+MIN_SPEED = 0.2
+_STILL = 1e-5  # a shorter predicted step is rounding, not movement
+_TIE = 1 - 1e-4  # data in whole centimetres has steps exactly at the speed limit, which must not flicker
+
+
+def heading_error(
+    pred: Any,
+    target: Any,
+    valid: Any = None,
+    *,
+    last_position: Any,
+    dt: float,
+    headings: Any = None,
+    target_headings: Any = None,
+    min_speed: float = MIN_SPEED,
+) -> Masked:
+    """The absolute heading error at each step, in degrees from 0 to 180, `[..., T]`.
+
+    With both orientations given, they are compared at every valid step. Otherwise the true heading is
+    the direction of its step, and a step slower than `min_speed`, or after a missing one, has none. The
+    predicted heading is `headings` or the direction of its step; a step that does not move takes 90.
+
+    Args:
+        pred: `[..., T, 2]`.
+        target: `[..., T, 2]`.
+        valid: `[..., T]`.
+        last_position: `[..., 2]` the last observed position, where the first step starts.
+        dt: Seconds between steps.
+        headings: `[..., T]` predicted orientations in radians.
+        target_headings: `[..., T]` recorded orientations in radians.
+        min_speed: In the positions' unit per second.
+
+    >>> error = heading_error([[0.0, 1.0]], [[1.0, 1.0]], last_position=[0.0, 0.0], dt=0.4)
+    >>> round(float(error.mean()))
+    45
+    """
+    pred, target, valid = checked_paths(pred, target, valid, modes=False)
+    last_position, headings, target_headings = map(as_array, (last_position, headings, target_headings))
+    reason = f"target of shape {target.shape}"
+    check_shape("target", target, (*target.shape[:-1], 2), "headings in a plane")
+    check_shape("last_position", last_position, (*target.shape[:-2], 2), reason)
+    check_shape("headings", headings, target.shape[:-1], reason)
+    check_shape("target_headings", target_headings, target.shape[:-1], reason)
+    pred, target, last_position = narrowed(
+        [pred, target, last_position], target, valid, own_axes=target.ndim - 2
+    )
+    return _heading_error(pred, target, valid, last_position, headings, target_headings, min_speed * dt)
+
+
+@jax.jit
+def _heading_error(
+    pred: Array,
+    target: Array,
+    valid: Array | None,
+    last_position: Array,
+    headings: Array | None,
+    target_headings: Array | None,
+    min_step: Array,
+) -> Masked:
+    valid = as_mask(valid, target.shape[:-1])
+    if headings is not None and target_headings is not None:
+        true_x, true_y = _unit_vector(target_headings, valid)
+    else:
+        valid &= _previous(valid, jnp.ones_like(valid[..., 0]))
+        true_x, true_y = _steps(target, last_position)
+        valid &= ~(true_x**2 + true_y**2 < (min_step * _TIE) ** 2)
+    x, y = _steps(pred, last_position) if headings is None else _unit_vector(headings, valid)
+    true_x, true_y, x, y = (jnp.where(valid, part, 1) for part in (true_x, true_y, x, y))
+
+    still = x**2 + y**2 < _STILL**2
+    cross, dot = jnp.abs(x * true_y - y * true_x), x * true_x + y * true_y
+    angle = jnp.degrees(jnp.arctan2(jnp.where(still, 1, cross), jnp.where(still, 0, dot)))
+    return Masked.where(valid, jnp.where(jnp.isfinite(cross + dot), angle, jnp.nan))
+
+
+def _previous(values: Array, first: Array) -> Array:
+    return jnp.concatenate([first[..., None], values[..., :-1]], axis=-1)
+
+
+def _steps(path: Array, start: Array) -> tuple[Array, Array]:
+    x, y, start = widen(path[..., 0]), widen(path[..., 1]), widen(start)
+    return x - _previous(x, start[..., 0]), y - _previous(y, start[..., 1])
+
+
+def _unit_vector(angle: Array, valid: Array) -> tuple[Array, Array]:
+    angle = jnp.where(valid, widen(angle), 0)
+    return jnp.cos(angle), jnp.sin(angle)

@@ -1,0 +1,78 @@
+"""Values with a mask, and the masked reductions that every metric shares."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Axes = int | tuple[int, ...] | None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Masked:
+    """What a metric returns: `value`, and `valid` of the same shape. `value` is 0 where not valid."""
+
+    value: Array
+    valid: Array
+
+    @classmethod
+    def where(cls, valid: Array, value: Array) -> "Masked":
+        return cls(jnp.where(valid, value, 0), valid)
+
+    def count(self, axis: Axes = None) -> Array:
+        return jnp.sum(self.valid, axis)
+
+    def mean(self, axis: Axes = None) -> Array:
+        """The mean of the valid values; NaN if there are none."""
+        return _mean(self, axis)
+
+    def mean_over(self, axis: Axes) -> "Masked":
+        """The mean along an axis, valid where any value is."""
+        count = self.count(axis)
+        return Masked(jnp.where(self.valid, self.value, 0).sum(axis) / jnp.maximum(count, 1), count > 0)
+
+
+@jax.jit(static_argnums=1)
+def _mean(masked: Masked, axis: Axes) -> Array:
+    mean = masked.mean_over(axis)
+    return jnp.where(mean.valid, mean.value, jnp.nan)
+
+
+def finite_or_nan(value: Array) -> Array:
+    return jnp.where(jnp.isfinite(value), value, jnp.nan)
+
+
+def take_along(array: Array, index: Array, axis: int = -1) -> Array:
+    """One entry along `axis` for each `index`, which has the shape of the axes before it."""
+    index = index.reshape(index.shape + (1,) * (array.ndim - index.ndim))
+    taken = jnp.take_along_axis(array, index, axis, mode="promise_in_bounds", wrap_negative_indices=False)
+    return taken.squeeze(axis)
+
+
+def _ordered(errors: Array, valid: Array | None) -> Array:
+    # jnp.min can skip NaN on the CPU, so non-finite errors go below every real one instead.
+    ordered = jnp.where(errors < jnp.inf, errors, -1)
+    return ordered if valid is None else jnp.where(valid, ordered, jnp.inf)
+
+
+def argminimum(errors: Array, valid: Array | None = None) -> Array:
+    """The first smallest valid error along the last axis, or the first that is not finite."""
+    return jnp.argmin(_ordered(lax.stop_gradient(errors), valid), axis=-1)
+
+
+@jax.custom_jvp
+def minimum(errors: Array, valid: Array | None = None) -> Array:
+    """The smallest valid error along the last axis; NaN if one is not finite, or if none is valid.
+
+    Errors must not be negative.
+    """
+    smallest = _ordered(errors, valid).min(axis=-1)
+    return jnp.where((smallest >= 0) & (smallest < jnp.inf), smallest, jnp.nan)
+
+
+@minimum.defjvp
+def _minimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return minimum(*primals), take_along(tangents[0], argminimum(*primals))

@@ -1,0 +1,100 @@
+"""The reduction over time behind every displacement metric, in the form that each platform runs fastest.
+
+The work is bound by memory, so the aim is one read of the predictions and no temporary of their size.
+A test holds the compiled program to that.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxeval.metrics.distance import distance
+from jaxeval.metrics.masked import take_along
+
+_SHORT_HORIZON = 16  # up to here a GPU is faster with the fused form too
+
+
+class PathErrors(NamedTuple):
+    """Each mode's distances, reduced over the valid steps. Non-finite distances pass through.
+
+    Attributes:
+        total: `[..., K]` their sum.
+        final: `[..., K]` the one at the last valid step.
+        peak: `[..., K]` the largest, if asked for. It has no meaning where `total` is not finite.
+        steps: `[...]` the number of valid steps.
+    """
+
+    total: Array
+    final: Array
+    peak: Array | None
+    steps: Array
+
+    @property
+    def average(self) -> Array:
+        return self.total / jnp.maximum(self.steps, 1)[..., None]
+
+
+def count_and_last(valid: Array) -> tuple[Array, Array]:
+    """The number of valid steps along the last axis, and the index of the last (0 if none)."""
+    step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
+    return _reduce_together((valid.astype(jnp.int32), lax.add), (jnp.where(valid, step, 0), lax.max))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
+def path_errors(pred: Array, target: Array, valid: Array, peak: bool = False) -> PathErrors:
+    """For `pred [..., K, T, D]`, `target [..., T, D]` and `valid [..., T]`."""
+    fused, separate = functools.partial(_fused, peak=peak), functools.partial(_separate, peak=peak)
+    if valid.shape[-1] <= _SHORT_HORIZON:
+        return fused(pred, target, valid)
+    return lax.platform_dependent(pred, target, valid, cpu=fused, default=separate)
+
+
+@path_errors.defjvp
+def _path_errors_jvp(peak: bool, primals: Any, tangents: Any) -> tuple[PathErrors, PathErrors]:
+    # The fused form is slow to differentiate, and its bit tricks have no derivative.
+    return jax.jvp(functools.partial(_separate, valid=primals[2], peak=peak), primals[:2], tangents[:2])
+
+
+def _distances(pred: Array, target: Array, valid: Array) -> Array:
+    return jnp.where(valid[..., None, :], distance(pred, target[..., None, :, :]), 0)
+
+
+def _separate(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
+    """A plain sum, and a gather of the last valid step."""
+    steps, last = count_and_last(valid)
+    distances = _distances(pred, target, valid)
+    final = distance(take_along(pred, last, -2), take_along(target, last, -2)[..., None, :])
+    return PathErrors(distances.sum(axis=-1), final, distances.max(axis=-1) if peak else None, steps)
+
+
+def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
+    """One loop for everything.
+
+    XLA vectorises a loop with one floating-point accumulator but not with two, so the final and the
+    largest distance travel as their bits. Distances are not negative, so their bits order as they do.
+    """
+    steps, last = count_and_last(valid)
+    distances = _distances(pred, target, valid)
+    bits = lax.bitcast_convert_type(distances, f"int{8 * distances.dtype.itemsize}")
+    is_last = jnp.arange(valid.shape[-1]) == last[..., None, None]
+    operands = [(distances, lax.add), (jnp.where(is_last, bits, 0), lax.bitwise_or)]
+    reduced = _reduce_together(*operands, *([(bits, lax.max)] if peak else []))
+    # The barrier keeps outputs that a caller drops. Without it `min_ade` alone would lose the fused
+    # loop, and `min_ade` with `min_fde` would not be seen to be the same loop.
+    total, *others = lax.optimization_barrier(reduced)
+    final, *largest = (lax.bitcast_convert_type(other, total.dtype) for other in others)
+    return PathErrors(total, final, largest[0] if peak else None, steps)
+
+
+def _reduce_together(*operands: tuple[Array, Any]) -> Any:
+    """Reduces each array along its last axis by its own operation, from 0, in a single loop."""
+    arrays, operations = zip(*operands, strict=True)
+    return lax.reduce(
+        arrays,
+        tuple(array.dtype.type(0) for array in arrays),
+        lambda left, right: tuple(op(a, b) for op, a, b in zip(operations, left, right, strict=True)),
+        (arrays[0].ndim - 1,),
+    )
