@@ -29,6 +29,7 @@ READERS = (
     "trajnetpp",
     "tracks",
     "av2",
+    "nuscenes",
     "waymo",
 )
 
