@@ -1,0 +1,24 @@
+"""The Waymo Open Motion Dataset's files: TFRecords and challenge submissions, with no TensorFlow."""
+
+from jaxeval.data.waymo.predictions import ScenarioPrediction
+from jaxeval.data.waymo.reader import read
+from jaxeval.data.waymo.scenarios import Scenario, read_scenarios
+from jaxeval.data.waymo.submissions import (
+    Method,
+    Submission,
+    check_submission,
+    read_submission,
+    write_submission,
+)
+
+__all__ = [
+    "Method",
+    "Scenario",
+    "ScenarioPrediction",
+    "Submission",
+    "check_submission",
+    "read",
+    "read_scenarios",
+    "read_submission",
+    "write_submission",
+]
