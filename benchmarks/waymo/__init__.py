@@ -1,0 +1,1 @@
+"""Inputs and peers for the Waymo benchmarks."""
