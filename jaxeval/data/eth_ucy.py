@@ -1,14 +1,16 @@
 """ETH/UCY in four columns (frame, id, x, y), with its leave-one-out splits."""
 
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from jaxeval.data.columns import Schema
 from jaxeval.data.download import fetch
 from jaxeval.data.recording import Recording
+from jaxeval.data.releases import Release, version_of
 from jaxeval.data.scenes import Source
+from jaxeval.data.tables import read_table
 from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
 
@@ -41,6 +43,21 @@ CHECKSUMS = {
     "students003.txt": "e25798b660634330aa89f8bb259425de720e84d0873902726c1d1f4ccff21d6c",
     "uni_examples.txt": "61f432c0ab3070ed0ef150fbeabcd7baf839cab5495a46e6105bd747f0a092a7",
 }
+_RELEASES = {
+    "biwi_eth": Release(5492, "6cabfb3aa8d6", "21fbbde7046a", "d11041907683"),
+    "biwi_hotel": Release(6543, "b7968843cd12", "ca688984eaa4", "22b5277371e9"),
+    "crowds_zara01": Release(5153, "2200e1a6eb56", "5d0d5bbc8ede", "c8e867a71daf"),
+    "crowds_zara02": Release(9722, "0b225e2bbbee", "0464706826ce", "988667010712"),
+    "crowds_zara03": Release(5005, "c0f7b334a9e0", "e2602b921531", "51474e06e362"),
+    "students001": Release(21813, "6b6648fafab1", "54a088fd5ebe", "8b8c68806ec1"),
+    "students003": Release(17953, "c73cbb2f3754", "2a844ba7e06b", "30f2f163c5ee"),
+    "uni_examples": Release(2747, "9dc0c140cc49", "f265fc959302", "c9d699fed8d2"),
+}
+_SCHEMA = Schema(
+    names={"frame": "frame_id", "id": "agent_id ped ped_id track_id", "x": "pos_x", "y": "pos_y"},
+    required=("frame", "id", "x", "y"),
+    by_position=("frame id x y",),
+)
 _TRAIN_SHARE = 0.8
 
 
@@ -58,16 +75,16 @@ def read(
         raise InputError(f"unknown split {split!r}: choose from {', '.join(SPLITS)}")
     if test_scene not in TEST_RECORDINGS and (test_scene is not None or split != "test"):
         raise InputError(f"test_scene must be one of {', '.join(TEST_RECORDINGS)}, not {test_scene}")
-    data = data or fetch("eth_ucy", _URL, CHECKSUMS, CREDIT)
-    if data.is_file():
+    files = Files(data)
+    if not files.path.is_dir():
         if test_scene is not None:
             raise InputError(f"{data} is one recording, and a fold needs the folder of all eight")
-        rows = {"all": [read_recording(data)]}
+        rows = {"all": [files.read(files.path)]}
     elif test_scene is None or split == "test":
-        rows = test_sets(data, [test_scene] if test_scene else TEST_RECORDINGS)
+        rows = files.test_sets([test_scene] if test_scene else TEST_RECORDINGS)
     else:
-        others = [Path(file).stem for file in CHECKSUMS if Path(file).stem not in TEST_RECORDINGS[test_scene]]
-        parts = [_find(data, name).split_in_time(_TRAIN_SHARE) for name in others]
+        others = [name for name in _RELEASES if name not in TEST_RECORDINGS[test_scene]]
+        parts = [files.find(name).split_in_time(_TRAIN_SHARE) for name in others]
         rows = {"all": [part[SPLITS.index(split)] for part in parts]}
     return windowed(
         rows,
@@ -75,32 +92,42 @@ def read(
         obs_len=obs_len,
         pred_len=pred_len,
         dataset="eth_ucy",
-        version=VERSION,
+        version=files.version(),
         dt=DT,
         average=tuple(rows) if len(rows) > 1 else (),
         options={"split": split, "test_scene": test_scene},
-        notes=(CREDIT, FAST_ETH),
+        notes=files.notes(),
     )
 
 
-def test_sets(folder: Path, rows: Iterable[str] = TEST_RECORDINGS) -> dict[str, list[Recording]]:
-    return {row: [_find(folder, name) for name in TEST_RECORDINGS[row]] for row in rows}
+class Files:
+    """Reads recordings from a file, a folder or the download cache, and notes which are the pinned ones."""
 
+    def __init__(self, data: Path | None) -> None:
+        if not isinstance(data, Path | None):
+            raise InputError("eth_ucy reads files; arrays and data frames are the data set tracks")
+        self.path = data or fetch("eth_ucy", _URL, CHECKSUMS, CREDIT)
+        self._pinned: dict[str, bool] = {}
 
-def _find(folder: Path, name: str) -> Recording:
-    for path in (folder / f"{name}.txt", folder / "eth_ucy" / f"{name}.txt"):
-        if path.is_file():
-            return read_recording(path)
-    raise InputError(f"{folder} has no {name}.txt")
+    def test_sets(self, rows: Iterable[str] = TEST_RECORDINGS) -> dict[str, list[Recording]]:
+        return {row: [self.find(name) for name in TEST_RECORDINGS[row]] for row in rows}
 
+    def find(self, name: str) -> Recording:
+        for path in (self.path / f"{name}.txt", self.path / "eth_ucy" / f"{name}.txt"):
+            if path.is_file():
+                return self.read(path)
+        raise InputError(f"{self.path} has no {name}.txt")
 
-def read_recording(path: Path) -> Recording:
-    with warnings.catch_warnings(action="ignore"):
-        table = np.loadtxt(path, ndmin=2)
-    return Recording.from_rows(
-        path.stem,
-        table[:, 0],
-        table[:, 1].astype(np.int64),
-        table[:, 2:],
-        where=lambda i: f"{path}, row {i + 1}",
-    )
+    def read(self, path: Path) -> Recording:
+        table = read_table(path, _SCHEMA)
+        frame, agent, position = table.whole("frame"), table.whole("id"), table.points()
+        release = _RELEASES.get(path.stem)
+        values = np.column_stack([frame, agent, position])
+        self._pinned[path.stem] = release is not None and release.matches(values, path)
+        return Recording.from_rows(path.stem, frame, agent, position, where=table.where)
+
+    def version(self) -> str:
+        return version_of(VERSION, [name for name, pinned in self._pinned.items() if not pinned])
+
+    def notes(self) -> tuple[str, ...]:
+        return (CREDIT, FAST_ETH) if self._pinned.get("biwi_eth") else (CREDIT,)

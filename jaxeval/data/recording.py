@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxeval.errors import InputError
 
+MAX_COORDINATE = 1e12
+
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
@@ -46,28 +48,37 @@ class Recording:
         stride: int | None = None,
         heading: np.ndarray | None = None,
         labels: Mapping[str, np.ndarray] | None = None,
+        id_names: np.ndarray | None = None,
+        frame_label: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> "Recording":
         """Sorts and checks rows in any order. `where(i)` names row i in a message: "a.txt, line 7".
 
         Without `stride`, it is the commonest step between an agent's frames. Tracks need not share a
-        phase, and one that changes phase is broken there.
+        phase, and one that changes phase is broken there. With `id_names`, `agent_id` indexes them.
         """
-        finite = np.isfinite(position).all(axis=1) & (True if heading is None else np.isfinite(heading))
-        if not finite.all():
-            raise InputError(f"{where(int(finite.argmin()))}: a position or heading is not a finite number")
+        usable = (np.abs(position) < MAX_COORDINATE).all(axis=1)
+        if heading is not None:
+            usable &= np.isfinite(heading)
+        if not usable.all():
+            raise InputError(
+                f"{where(int(usable.argmin()))}: a position or heading is not a finite number "
+                f"below {MAX_COORDINATE:g}"
+            )
         agent_names, agent = np.unique(agent_id, return_inverse=True)
-        rows = cls(
-            name, 1, frame.astype(np.int64), agent, agent_names, position.astype(float), heading, labels or {}
+        if id_names is not None:
+            agent_names = id_names[agent_names]
+        frame, position = frame.astype(np.int64, copy=False), position.astype(float, copy=False)
+        order = np.lexsort((frame, agent))
+        rows = cls(name, 1, frame, agent, agent_names, position, heading, labels or {}, frame_label).take(
+            order
         )
-        order = np.lexsort((rows.frame, agent))
-        rows = rows.take(order)
 
         same_agent, steps = np.diff(rows.agent) == 0, np.diff(rows.frame)
         if len(repeats := np.flatnonzero(same_agent & (steps == 0))):
             first, second = order[repeats[0] : repeats[0] + 2].tolist()
             raise InputError(
-                f"{where(second)}: agent {agent_id[second]} appears again at frame {frame[second]} "
-                f"(first at {where(first)})"
+                f"{where(second)}: agent {agent_names[agent[second]]} appears again at frame "
+                f"{frame_label(frame[second])} (first at {where(first)})"
             )
         if stride is None:
             values, counts = np.unique(steps[same_agent], return_counts=True)
@@ -93,5 +104,6 @@ class Recording:
     def split_in_time(self, *shares: float) -> list["Recording"]:
         """Consecutive parts, cut at index floor(share * n) of the n distinct frames for each share."""
         frames = np.unique(self.frame)
-        part = np.searchsorted(frames[[int(share * len(frames)) for share in shares]], self.frame, "right")
+        cuts = [int(share * len(frames) + 1e-9) for share in shares]  # in floats, 0.7 * 90 is below 63
+        part = np.searchsorted(frames[cuts], self.frame, "right")
         return [self.take(part == index) for index in range(len(shares) + 1)]

@@ -12,6 +12,10 @@ from jaxeval.errors import InputError
 from jaxeval.limits import MAX_AGENTS, MAX_STEPS, check_limit
 
 START_UP_S = 5.0
+SLIDING_NOTE = (
+    "The sliding windows are this project's reading of the buffer in Radwan et al. (2018), "
+    "whose own rule was not available."
+)
 _CHUNK_POINTS = 2**19
 
 
@@ -53,6 +57,8 @@ def windowed(
         raise InputError(f"obs_len and pred_len must be at least 1, not {obs_len} and {pred_len}")
     check_limit(obs_len + pred_len, MAX_STEPS, "observed and predicted steps")
     info.setdefault("protocol", "eth_ucy")
+    if windows == "sliding":
+        info["notes"] = (*info.get("notes", ()), SLIDING_NOTE)
     described = Info(windows=windows, obs_len=obs_len, pred_len=pred_len, rows=tuple(rows), **info)
 
     cuts = {name: [_Cut(recording, described) for recording in rows[name]] for name in rows}

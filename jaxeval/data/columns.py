@@ -1,0 +1,122 @@
+"""Which column of a table is which: by header name, by position, or as the user says."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from jaxeval.errors import InputError
+
+Chosen = Mapping[str, str | int | None]  # for each field a header name, an index, or None to ignore it
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """The fields of one kind of table.
+
+    Attributes:
+        names: For each field, the other header names that mean it, separated by spaces.
+        required: The fields that must be there. "frame|time" asks for either.
+        by_position: The fields in order, for each width that a table with no header may have. "-" is unread.
+        text: The fields that hold labels. The others hold numbers.
+    """
+
+    names: Mapping[str, str]
+    required: tuple[str, ...]
+    by_position: tuple[str, ...]
+    text: tuple[str, ...] = ()
+
+    def parse(self, columns: str | Chosen | None) -> Chosen:
+        """The user's choice, from a mapping or from text such as "frame=t,id=track,x=0,heading="."""
+        if isinstance(columns, str):
+            pairs = [pair.split("=", 1) for pair in columns.split(",") if pair.strip()]
+            if any(len(pair) != 2 for pair in pairs):
+                raise InputError(f"columns is written like frame=t,id=track,x=2,y=3, not {columns!r}")
+            columns = {
+                field.strip().lower(): int(name) if name.strip().isdecimal() else name.strip() or None
+                for field, name in pairs
+            }
+        if unknown := [field for field in columns or {} if field not in self.names]:
+            raise InputError(f"columns names {unknown[0]!r}: choose from {', '.join(self.names)}")
+        return dict(columns or {})
+
+    def matches(self, header: Sequence[str], chosen: Chosen) -> dict[str, list[int]]:
+        """For each field that the header offers, the columns that could be it."""
+        keys = [plain(name) for name in header]
+        found: dict[str, list[int]] = {}
+        for field, name in chosen.items():
+            if isinstance(name, str):
+                exact = [i for i, cell in enumerate(header) if cell.strip() == name]
+                found[field] = exact or [i for i, key in enumerate(keys) if key == plain(name)]
+            elif name is not None:
+                found[field] = [name] if 0 <= name < len(header) else []
+        taken = {index for indices in found.values() for index in indices}
+        for field in self._open_fields(chosen):
+            for names in ([field], self.names[field].split()):  # the field's own name wins
+                wanted = {plain(name) for name in names}
+                if indices := [i for i, key in enumerate(keys) if key in wanted and i not in taken]:
+                    found[field] = indices
+                    break
+        return {field: indices for field, indices in found.items() if indices}
+
+    def missing(self, found: Mapping[str, object], chosen: Chosen) -> list[str]:
+        absent = [
+            f"{field} ({name!r})" for field, name in chosen.items() if name is not None and field not in found
+        ]
+        return absent or [
+            fields.replace("|", " or ")
+            for fields in self.required
+            if found.keys().isdisjoint(fields.split("|"))
+        ]
+
+    def by_name(self, header: Sequence[str], chosen: Chosen, place: str) -> dict[str, int]:
+        """Each field's column under this header."""
+        found = self.matches(header, chosen)
+        if missing := self.missing(found, chosen):
+            raise InputError(
+                f"{place}: no column for {', '.join(missing)} among {', '.join(header)[:200]}. "
+                "Rename them, or say which is which with columns, such as x=east,y=3"
+            )
+        for field, indices in found.items():
+            if len(indices) > 1:
+                raise InputError(
+                    f"{place}: both {header[indices[0]]!r} and {header[indices[1]]!r} could be {field}. "
+                    f"Choose with columns, such as {field}={indices[0]}"
+                )
+        return _distinct({field: indices[0] for field, indices in found.items()}, place)
+
+    def without_header(self, width: int, chosen: Chosen, place: str) -> dict[str, int]:
+        """Each field's column in a table of `width` columns."""
+        for field, name in chosen.items():
+            if isinstance(name, str) or not 0 <= (name or 0) < width:
+                raise InputError(f"{place}: no column {name!r} for {field}, among {width} with no header")
+        found = {field: index for field, index in chosen.items() if isinstance(index, int)}
+        if self.missing(found, {}):
+            usual = next((order.split() for order in self.by_position if len(order.split()) == width), [])
+            wanted = self._open_fields(chosen)
+            found |= {field: index for index, field in enumerate(usual) if field in wanted}
+        if self.missing(found, {}):
+            expected = " or ".join(f"{len(order.split())} ({order})" for order in self.by_position)
+            raise InputError(f"{place}: {width} columns and no header; expected {expected}")
+        return _distinct(found, place)
+
+    def _open_fields(self, chosen: Chosen) -> list[str]:
+        """The fields that the user has settled neither directly nor by choosing an alternative."""
+        groups = [fields.split("|") for fields in self.required]
+        settled = {f for group in groups if any(chosen.get(g) is not None for g in group) for f in group}
+        return [field for field in self.names if field not in chosen and field not in settled]
+
+
+def plain(name: str) -> str:
+    """A header name without letter case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _distinct(found: dict[str, int], place: str) -> dict[str, int]:
+    field_at: dict[int, str] = {}
+    for field, index in found.items():
+        if field_at.setdefault(index, field) != field:
+            raise InputError(
+                f"{place}: column {index} is both {field_at[index]} and {field}. Give columns in full"
+            )
+    return found

@@ -1,0 +1,92 @@
+"""TrajNet++'s ndjson: a `scene` or a `track` object on each line."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxeval.data.table import Table
+from jaxeval.data.text_table import BLOCK_CHARACTERS, open_text
+from jaxeval.errors import InputError
+
+_TRACK_KEYS = {"f": "frame", "p": "id", "x": "x", "y": "y", "prediction_number": "mode", "scene_id": "scene"}
+_SCENE_FIELDS = ("id", "primary", "first frame", "last frame", "fps", "tag")
+# The official writer's two kinds of track line, less their numbers.
+_FORMS = (
+    b'{"track": {"f": , "p": , "x": , "y": }}\n',
+    b'{"track": {"f": , "p": , "x": , "y": , "prediction_number": , "scene_id": }}\n',
+)
+_WORDS = bytes(set(_FORMS[1]) - set(b",\n"))
+
+
+def read_ndjson(path: Path) -> tuple[Table, Table]:
+    """The scenes and the tracks. What a line leaves out is NaN."""
+    scenes: list[tuple[float, ...]] = []
+    scene_lines, tracks, track_lines, first_line = [], [], [], 1
+    with open_text(path) as file:
+        while block := file.readlines(BLOCK_CHARACTERS):
+            usual = np.array([line.startswith('{"track"') for line in block])
+            rows = _as_officially_written([block[i] for i in np.flatnonzero(usual).tolist()])
+            if rows is None:
+                usual[:] = False
+            else:
+                tracks.append(rows)
+                track_lines.append(first_line + np.flatnonzero(usual))
+            others, other_lines = [], []
+            for index in np.flatnonzero(~usual).tolist():
+                if block[index].strip():
+                    is_scene, values = _parse(block[index], path, first_line + index)
+                    (scenes if is_scene else others).append(values)
+                    (scene_lines if is_scene else other_lines).append(first_line + index)
+            tracks.append(np.array(others).reshape(-1, len(_TRACK_KEYS)))
+            track_lines.append(np.array(other_lines, np.int64))
+            first_line += len(block)
+    if not sum(map(len, tracks)):
+        raise InputError(f"{path} has no track lines")
+    scene_columns = np.array(scenes).reshape(-1, len(_SCENE_FIELDS)).T
+    track_columns = np.concatenate(tracks).T
+    return (
+        Table(str(path), dict(zip(_SCENE_FIELDS, scene_columns, strict=True)), {}, np.array(scene_lines)),
+        Table(
+            str(path),
+            dict(zip(_TRACK_KEYS.values(), track_columns, strict=True)),
+            {},
+            np.concatenate(track_lines),
+        ),
+    )
+
+
+def _as_officially_written(lines: list[str]) -> np.ndarray | None:
+    """Lines that differ only in their numbers are a CSV table once the words are deleted."""
+    text = "".join(lines).encode()
+    skeleton = text.replace(b"NaN", b"0").translate(None, b"0123456789.-")
+    if lines and any(skeleton == form * len(lines) for form in _FORMS):
+        numbers = text.replace(b"NaN", b"NAN").translate(None, _WORDS).decode().splitlines()
+        with contextlib.suppress(ValueError):
+            rows = np.loadtxt(numbers, delimiter=",", ndmin=2)
+            return np.pad(rows, ((0, 0), (0, len(_TRACK_KEYS) - rows.shape[1])), constant_values=np.nan)
+    return None
+
+
+def _parse(line: str, path: Path, number: int) -> tuple[bool, tuple[float, ...]]:
+    try:
+        item = json.loads(line)
+        if "scene" in item:
+            scene = item["scene"]
+            tag = scene.get("tag")
+            tag = tag[0] if isinstance(tag, list) and tag else tag
+            values = [*(scene[key] for key in ("id", "p", "s", "e")), scene.get("fps"), tag or None]
+        else:
+            track = item["track"]
+            values = [*(track[key] for key in "fpxy"), track.get("prediction_number"), track.get("scene_id")]
+        return "scene" in item, tuple(map(_number, values))
+    except KeyError as error:
+        raise InputError(f"{path}, line {number}: the key {error} is missing") from error
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path}, line {number}: cut off, or not a scene or a track ({error})") from error
+
+
+def _number(value: Any) -> float:
+    return np.nan if value is None else float(value)

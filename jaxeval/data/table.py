@@ -1,0 +1,113 @@
+"""A table's columns as checked arrays that remember where each row came from."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeval.errors import InputError
+from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
+
+MAX_ROWS = 100_000_000
+MAX_FILE_BYTES = 16 * 2**30
+EXACT = 2**53  # float64 holds every whole number below this
+_WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d{0,18}))(?:[.,]0*)?")
+_EXPONENT = re.compile(r"[+-]?\d(?:\.\d*)?[eE][+-]\d{1,2}")
+
+
+class Labels(NamedTuple):
+    """A text column: row i holds `names[codes[i]]`. The names are distinct and sorted; int64 or text."""
+
+    codes: np.ndarray
+    names: np.ndarray
+
+    @classmethod
+    def of(cls, codes: np.ndarray, spellings: Iterable[object], source: str) -> "Labels":
+        """Merges the spellings of one name, such as " a" and "a", or "7.0" and "7". "007" stays text."""
+        texts = [unicodedata.normalize("NFC", str(text)).strip().strip('"') for text in spellings]
+        check_limit(max(map(len, texts), default=0), MAX_ID_CHARACTERS, f"characters in a name in {source}")
+        numbers = [_whole_number(text) for text in texts]
+        values = np.array(texts, str) if None in numbers else np.array(numbers, np.int64)
+        names, merged = np.unique(values, return_inverse=True)
+        return cls(merged.astype(np.int32)[codes], names)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The fields that a table has.
+
+    Attributes:
+        source: Its name in messages.
+        numbers: `[R]` float64 for each numeric field, NaN where a cell is empty.
+        labels: The text fields.
+        lines: `[R]` each row's line in a text file.
+    """
+
+    source: str
+    numbers: Mapping[str, np.ndarray]
+    labels: Mapping[str, Labels] = dataclasses.field(default_factory=dict)
+    lines: np.ndarray | None = None
+
+    def __contains__(self, field: str) -> bool:
+        """Whether the field is there and holds any value."""
+        if field in self.labels:
+            return self.labels[field].names.tolist() != [""]
+        return field in self.numbers and not np.isnan(self.numbers[field]).all()
+
+    def where(self, row: int) -> str:
+        return (
+            f"{self.source}, row {row + 1}"
+            if self.lines is None
+            else f"{self.source}, line {self.lines[row]}"
+        )
+
+    def refuse(self, wrong: np.ndarray, problem: str, values: np.ndarray | None = None) -> None:
+        """Raises at the first row where `wrong` holds. `{}` in `problem` is that row's value."""
+        if wrong.any():
+            row = int(wrong.argmax())
+            detail = problem if values is None else problem.format(f"{values[row]:.15g}")
+            raise InputError(f"{self.where(row)}: {detail}")
+
+    def finite(self, field: str) -> np.ndarray:
+        self.refuse(~np.isfinite(self.numbers[field]), f"{field} is empty or not finite")
+        return self.numbers[field]
+
+    def whole(self, field: str) -> np.ndarray:
+        values = self.finite(field)
+        self.refuse(~is_whole(values), f"{field} is {{}}, not a whole number below 2^53", values)
+        return values.astype(np.int64)
+
+    def points(self, x: str = "x", y: str = "y") -> np.ndarray:
+        return np.stack([self.finite(x), self.finite(y)], axis=1)
+
+    def named(self, field: str) -> Labels:
+        """A text field that has no empty cell."""
+        labels = self.labels[field]
+        if labels.names.dtype.kind == "U" and labels.names[0] == "":
+            self.refuse(labels.codes == 0, f"{field} is empty")
+        return labels
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Some rows of a text file's table."""
+        assert self.lines is not None
+        return Table(
+            self.source,
+            {field: column[rows] for field, column in self.numbers.items()},
+            {field: Labels(codes[rows], names) for field, (codes, names) in self.labels.items()},
+            self.lines[rows],
+        )
+
+
+def is_whole(values: np.ndarray) -> np.ndarray:
+    return (values == np.rint(values)) & (np.abs(values) < EXACT)
+
+
+def _whole_number(text: str) -> int | None:
+    if match := _WHOLE.fullmatch(text):
+        return int(match[1]) if abs(int(match[1])) < 2**63 else None
+    if _EXPONENT.fullmatch(text) and float(text).is_integer() and abs(float(text)) < EXACT:
+        return int(float(text))
+    return None
