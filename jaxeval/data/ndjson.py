@@ -24,7 +24,8 @@ _WORDS = bytes(set(_FORMS[1]) - set(b",\n"))
 def read_ndjson(path: Path) -> tuple[Table, Table]:
     """The scenes and the tracks. What a line leaves out is NaN."""
     scenes: list[tuple[float, ...]] = []
-    scene_lines, tracks, track_lines, first_line = [], [], [], 1
+    scene_lines: list[int] = []
+    tracks, track_lines, first_line = [], [], 1
     with open_text(path) as file:
         while block := file.readlines(BLOCK_CHARACTERS):
             usual = np.array([line.startswith('{"track"') for line in block])
@@ -34,7 +35,8 @@ def read_ndjson(path: Path) -> tuple[Table, Table]:
             else:
                 tracks.append(rows)
                 track_lines.append(first_line + np.flatnonzero(usual))
-            others, other_lines = [], []
+            others: list[tuple[float, ...]] = []
+            other_lines: list[int] = []
             for index in np.flatnonzero(~usual).tolist():
                 if block[index].strip():
                     is_scene, values = _parse(block[index], path, first_line + index)

@@ -107,3 +107,8 @@ class Recording:
         cuts = [int(share * len(frames) + 1e-9) for share in shares]  # in floats, 0.7 * 90 is below 63
         part = np.searchsorted(frames[cuts], self.frame, "right")
         return [self.take(part == index) for index in range(len(shares) + 1)]
+
+
+def check_every(every: int) -> None:
+    if not 1 <= every <= 10**6 or every != int(every):
+        raise InputError(f"every must be a whole number from 1 to a million, not {every}")

@@ -11,6 +11,7 @@ import numpy as np
 from jaxeval.errors import InputError
 
 _FIRST_ROWS = 3
+_GENERIC_NAMES = ("obsmat", "annotation", "annotations")
 
 
 class Release(NamedTuple):
@@ -50,16 +51,28 @@ def version_of(release: str, others: Iterable[str]) -> str:
 def find_files(data: Path | None, dataset: str, *patterns: str) -> dict[str, Path]:
     """`data` if it is a file, else the files under it that fit the first pattern that any fits.
 
-    A subfolder named after the data set is searched instead, if there is one. The keys are relative paths.
+    A subfolder named after the data set is searched instead, if there is one. Each file gets a name for
+    its recording: its path from there without the suffix, or its folder's if the file's name is generic.
     """
     if not isinstance(data, Path):
         raise InputError(f"{dataset} needs its files: give their path as --data")
     if not data.is_dir():
-        return {data.name: data}
+        return {_recording_name(data, data.parent): data}
     root = data / dataset if (data / dataset).is_dir() else data
-    found = {path.relative_to(root).as_posix(): path for path in sorted(root.rglob("*"))}
-    visible = {name: path for name, path in found.items() if "/." not in f"/{name}" and path.is_file()}
+    visible = [
+        path for path in sorted(root.rglob("*")) if "/." not in f"/{path.relative_to(root).as_posix()}"
+    ]
     for pattern in patterns:
-        if fitting := {n: p for n, p in visible.items() if fnmatch.fnmatchcase(p.name.lower(), pattern)}:
-            return fitting
+        if paths := [path for path in visible if fnmatch.fnmatchcase(path.name.lower(), pattern)]:
+            files = {_recording_name(path, root): path for path in paths}
+            if len(files) < len(paths):
+                raise InputError(f"two files under {root} would be the same recording: give one")
+            return files
     raise InputError(f"{root} has no {' or '.join(patterns)}")
+
+
+def _recording_name(path: Path, root: Path) -> str:
+    name = path.relative_to(root)
+    if path.stem.lower() not in _GENERIC_NAMES:
+        return name.with_suffix("").as_posix()
+    return name.parent.as_posix() if name.parent.name else path.absolute().parent.name

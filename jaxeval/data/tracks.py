@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxeval.data.columns import Schema
-from jaxeval.data.recording import Recording
+from jaxeval.data.recording import Recording, check_every
 from jaxeval.data.scenes import Source
 from jaxeval.data.table import Table, is_whole
 from jaxeval.data.tables import PARQUET_SUFFIXES, TEXT_SUFFIXES, read_table
@@ -90,11 +90,6 @@ def read(
         slices=slices,
         options={"dt": dt, "every": every, "columns": columns},
     )
-
-
-def check_every(every: int) -> None:
-    if not 1 <= every <= 10**6 or every != int(every):
-        raise InputError(f"every must be a whole number from 1 to a million, not {every}")
 
 
 def heading_of(table: Table) -> np.ndarray | None:

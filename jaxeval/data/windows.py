@@ -42,6 +42,12 @@ def start_up_steps(seconds: float, dt: float) -> int:
     return int(np.ceil(seconds / dt - 1e-9))
 
 
+def check_lengths(obs_len: int, pred_len: int) -> None:
+    if obs_len < 1 or pred_len < 1:
+        raise InputError(f"obs_len and pred_len must be at least 1, not {obs_len} and {pred_len}")
+    check_limit(obs_len + pred_len, MAX_STEPS, "observed and predicted steps")
+
+
 def windowed(
     rows: Mapping[str, Sequence[Recording]],
     *,
@@ -53,9 +59,7 @@ def windowed(
     """The scenes of each table row's recordings. `info` holds the remaining fields of `Info`."""
     if windows not in RULES:
         raise InputError(f"unknown windows {windows!r}: choose from {', '.join(RULES)}")
-    if obs_len < 1 or pred_len < 1:
-        raise InputError(f"obs_len and pred_len must be at least 1, not {obs_len} and {pred_len}")
-    check_limit(obs_len + pred_len, MAX_STEPS, "observed and predicted steps")
+    check_lengths(obs_len, pred_len)
     info.setdefault("protocol", "eth_ucy")
     if windows == "sliding":
         info["notes"] = (*info.get("notes", ()), SLIDING_NOTE)
