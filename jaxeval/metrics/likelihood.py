@@ -1,0 +1,259 @@
+"""Scores of the whole predicted distribution: KDE and mixture likelihoods, and the expected error.
+
+Likelihoods are in nats, of a density per square unit of the positions.
+"""
+
+import functools
+import math
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import ArrayLike, Float
+
+from jaxeval.errors import InputError
+from jaxeval.metrics.blocks import in_blocks
+from jaxeval.metrics.densities import gaussian_log_density, laplace_log_density
+from jaxeval.metrics.displacement import Error, ModeMask, Modes, Path, StepMask, checked_modes
+from jaxeval.metrics.distance import widen
+from jaxeval.metrics.inputs import as_array, as_mask, check_shape
+from jaxeval.metrics.masked import Masked, finite_or_nan, take_along
+from jaxeval.metrics.reduction import path_errors
+
+Probs = Float[ArrayLike, "*batch K"]
+Family = Literal["gaussian", "laplace"]
+
+_BLOCK_POINTS = 2**16
+_PROBABILITY_SLACK = 0.02  # a bfloat16 softmax sums to 1 no more closely
+
+
+def kde_log_density(
+    pred: Modes,
+    target: Path,
+    valid: StepMask | None = None,
+    *,
+    mode_valid: ModeMask | None = None,
+    floor: float = -20.0,
+) -> Masked:
+    """At each step, `[..., T]`: the log density of the target under a Gaussian KDE of the K samples.
+
+    The bandwidth is Scott's, as in SciPy's `gaussian_kde`: the sample covariance times K^(-1/3).
+    Values below `floor` are raised to it.
+
+    A step whose covariance is singular has no value. That is so with fewer than three samples, and
+    when they lie on a point or a line up to rounding: in float32, when their narrowest spread is under
+    about 1e-4 of their widest, or 2e-7 of their coordinates.
+    """
+    pred, target, valid, mode_valid = checked_modes(pred, target, valid, mode_valid)
+    if pred.shape[-1] != 2:
+        raise InputError(f"pred has shape {pred.shape}, expected {(*pred.shape[:-1], 2)} for a planar KDE")
+    return _kde(pred, target, valid, mode_valid, floor)
+
+
+def kde_nll(
+    pred: Modes,
+    target: Path,
+    valid: StepMask | None = None,
+    *,
+    mode_valid: ModeMask | None = None,
+    floor: float = -20.0,
+) -> Masked:
+    """KDE-NLL, `[...]`: the negated mean of `kde_log_density` over the steps that have a value.
+
+    >>> samples = [[[1.0, 0.0]], [[-1.0, 0.0]], [[0.0, 1.0]], [[0.0, -1.0]]]
+    >>> print(f"{kde_nll(samples, [[0.0, 0.0]]).value:.4f}")
+    2.1609
+    """
+    return _negated_mean(kde_log_density(pred, target, valid, mode_valid=mode_valid, floor=floor))
+
+
+def mixture_nll(
+    pred: Modes,
+    target: Path,
+    valid: StepMask | None = None,
+    *,
+    scales: Modes,
+    probs: Probs | None = None,
+    mode_valid: ModeMask | None = None,
+    family: Family = "gaussian",
+    correlations: Float[ArrayLike, "*batch K T"] | None = None,
+) -> Masked:
+    """The negative log likelihood of the target under a mixture, divided by the valid steps; `[...]`.
+
+    The mixture is over whole trajectories, not drawn anew at each step: with n valid steps, this is
+    -log(sum over k of p_k * product over t of density_kt) / n.
+
+    Args:
+        pred: `[..., K, T, D]` the components' means.
+        target: `[..., T, D]`.
+        valid: `[..., T]`.
+        scales: `[..., K, T, D]` standard deviations or Laplace scales. NaN results unless positive.
+        probs: `[..., K]`, as for `expected_ade`.
+        mode_valid: `[..., K]`.
+        family: "gaussian" or "laplace".
+        correlations: `[..., K, T]` between x and y, for the Gaussian.
+
+    >>> print(f"{mixture_nll([[[1.0, 0.0]]], [[0.0, 0.0]], scales=[[[1.0, 1.0]]]).value:.4f}")
+    2.3379
+    """
+    if family not in ("gaussian", "laplace"):
+        raise InputError(f"family must be 'gaussian' or 'laplace', not {family!r}")
+    if family == "laplace" and correlations is not None:
+        raise InputError("correlations belong to the 'gaussian' family, not to 'laplace'")
+    checked = _checked_with_probs(pred, target, valid, mode_valid, probs)
+    shape, scales, correlations = checked[0].shape, as_array(scales), as_array(correlations)
+    check_shape("scales", scales, shape, f"pred of shape {shape}")
+    check_shape("correlations", correlations, shape[:-1], f"pred of shape {shape}")
+    return _mixture(*checked, scales, correlations, family)
+
+
+def expected_ade(
+    pred: Modes,
+    target: Path,
+    valid: StepMask | None = None,
+    *,
+    probs: Probs | None = None,
+    mode_valid: ModeMask | None = None,
+) -> Masked:
+    """The mean of the modes' ADEs, weighted by `probs` or else equally; `[...]`.
+
+    The probabilities of the valid modes are scaled to sum to 1. The result is NaN if one is negative
+    or their sum is 0 or above 1, as with logits.
+
+    >>> float(expected_ade([[[3.0, 4.0]], [[0.0, 1.0]]], [[0.0, 0.0]], probs=[0.25, 0.75]).value)
+    2.0
+    """
+    return _expected(*_checked_with_probs(pred, target, valid, mode_valid, probs), "average")
+
+
+def expected_fde(
+    pred: Modes,
+    target: Path,
+    valid: StepMask | None = None,
+    *,
+    probs: Probs | None = None,
+    mode_valid: ModeMask | None = None,
+) -> Masked:
+    """The mean of the modes' FDEs, weighted as in `expected_ade`; `[...]`."""
+    return _expected(*_checked_with_probs(pred, target, valid, mode_valid, probs), "final")
+
+
+def _checked_with_probs(pred: Any, target: Any, valid: Any, mode_valid: Any, probs: Any) -> tuple[Any, ...]:
+    pred, target, valid, mode_valid = checked_modes(pred, target, valid, mode_valid)
+    probs = as_array(probs)
+    check_shape("probs", probs, pred.shape[:-2], f"pred of shape {pred.shape}")
+    return pred, target, valid, mode_valid, probs
+
+
+def _weights(probs: Array | None, counted: Array) -> tuple[Array, Array]:
+    """Weights `[..., K]` that sum to 1 over the counted modes, and whether `probs` were probabilities."""
+    weights = widen(counted) if probs is None else jnp.where(counted, widen(probs), 0)
+    total = weights.sum(axis=-1)
+    sound = total > 0
+    if probs is not None:
+        sound &= (weights >= 0).all(axis=-1) & (total <= 1 + _PROBABILITY_SLACK)
+    return weights / jnp.where(sound, total, 1)[..., None], sound
+
+
+def _counted_modes(valid: Array, mode_valid: Array | None, shape: tuple[int, ...]) -> Array:
+    return as_mask(mode_valid, shape) & valid.any(axis=-1, keepdims=True)
+
+
+@jax.jit(static_argnums=5)
+def _expected(
+    pred: Array,
+    target: Array,
+    valid: Array | None,
+    mode_valid: Array | None,
+    probs: Array | None,
+    error: Error,
+) -> Masked:
+    valid = as_mask(valid, target.shape[:-1])
+    counted = _counted_modes(valid, mode_valid, pred.shape[:-2])
+    weights, sound = _weights(probs, counted)
+    errors = jnp.where(counted, getattr(path_errors(pred, target, valid), error), 0)
+    mean = finite_or_nan((weights * errors).sum(axis=-1))
+    return Masked.where(counted.any(axis=-1), jnp.where(sound, mean, jnp.nan))
+
+
+@jax.jit(static_argnums=7)
+def _mixture(
+    pred: Array,
+    target: Array,
+    valid: Array | None,
+    mode_valid: Array | None,
+    probs: Array | None,
+    scales: Array,
+    correlations: Array | None,
+    family: Family,
+) -> Masked:
+    valid = as_mask(valid, target.shape[:-1])
+    counted = _counted_modes(valid, mode_valid, pred.shape[:-2])
+    read = counted[..., None] & valid[..., None, :]
+    points = (
+        jnp.where(read[..., None], pred, 0),
+        jnp.where(read[..., None], target[..., None, :, :], 0),
+        jnp.where(read[..., None], scales, 1),
+    )
+    if family == "laplace":
+        density = laplace_log_density(*points)
+    else:
+        density = gaussian_log_density(
+            *points, None if correlations is None else jnp.where(read, correlations, 0)
+        )
+    paths = jnp.where(read, density, 0).sum(axis=-1)
+    weights, sound = _weights(probs, counted)
+    weighted = weights > 0
+    terms = jnp.where(weighted, paths + jnp.log(jnp.where(weighted, weights, 1)), jnp.finfo(paths.dtype).min)
+    nll = -jax.nn.logsumexp(terms, axis=-1) / jnp.maximum(valid.sum(axis=-1), 1)
+    sound &= jnp.isfinite(paths).all(axis=-1)
+    return Masked.where(counted.any(axis=-1), jnp.where(sound, nll, jnp.nan))
+
+
+@jax.jit
+def _negated_mean(density: Masked) -> Masked:
+    mean = density.mean_over(-1)
+    return Masked.where(mean.valid, -mean.value)
+
+
+@jax.jit
+def _kde(pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, floor: Array) -> Masked:
+    masks = as_mask(valid, target.shape[:-1]), as_mask(mode_valid, pred.shape[:-2])
+    agents = _BLOCK_POINTS // math.prod(pred.shape[-3:-1])
+    kernel = functools.partial(_kde_block, floor=floor)
+    return in_blocks(kernel, (pred, target, *masks), pred.shape[:-3], agents)
+
+
+def _kde_block(pred: Array, target: Array, valid: Array, mode_valid: Array, floor: Array) -> Masked:
+    """For `pred [N, K, T, 2]`."""
+    valid &= mode_valid.any(axis=-1, keepdims=True)
+    read = mode_valid[:, :, None] & valid[:, None]
+    pred = jnp.where(read[..., None], widen(pred), 0)
+    target = jnp.where(valid[..., None], widen(target), 0)
+    count = jnp.maximum(mode_valid.sum(axis=-1, keepdims=True), 1).astype(pred.dtype)
+
+    def mean(array: Array) -> Array:
+        return jnp.where(read, array, 0).sum(axis=1) / count
+
+    # Offsets from one of the samples are small, so their sums lose little.
+    pivot = lax.stop_gradient(take_along(pred, mode_valid.argmax(axis=-1), 1))
+    x, y = (pred[..., i] - pivot[:, None, :, i] for i in range(2))
+    x, y = x - mean(x)[:, None], y - mean(y)[:, None]
+    xx, yy = mean(x * x), mean(y * y)
+    # The determinant as xx * yy - xy^2 would cancel; the variance of y's residual on x does not.
+    tiny, eps = jnp.finfo(pred.dtype).tiny ** 0.5, jnp.finfo(pred.dtype).eps
+    slope = mean(x * y) / jnp.where(xx > tiny, xx, 1)
+    rr = mean((y - slope[:, None] * x) ** 2)
+    rounding = eps / 16 * (xx + yy) + (2 * eps) ** 2 * (pivot[..., 0] ** 2 + pivot[..., 1] ** 2) + tiny
+    regular = (xx * rr > rounding * (xx + yy)) & (count > 2)
+
+    bandwidth = count ** (2 / 3) / jnp.maximum(count - 1, 1)
+    xx, rr = (jnp.where(regular, variance * bandwidth, 1) for variance in (xx, rr))
+    x, y = (pred[..., i] - target[:, None, :, i] for i in range(2))
+    y -= slope[:, None] * x
+    exponents = x * x * (-0.5 / xx)[:, None] + y * y * (-0.5 / rr)[:, None]
+    total = jax.nn.logsumexp(jnp.where(mode_valid[..., None], exponents, jnp.finfo(x.dtype).min), axis=1)
+    density = total - jnp.log(2 * math.pi * count * jnp.sqrt(xx) * jnp.sqrt(rr))
+    finite = jnp.isfinite(yy + slope + target[..., 0] + target[..., 1])
+    return Masked.where(valid & (regular | ~finite), jnp.where(finite, jnp.maximum(density, floor), jnp.nan))
