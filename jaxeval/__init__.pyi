@@ -1,4 +1,6 @@
 from . import av2 as av2
+from . import baselines as baselines
+from . import losses as losses
 from . import nuscenes as nuscenes
 from . import waymo as waymo
 from .data.batch import Batch as Batch
@@ -12,6 +14,9 @@ from .data.predictions import Predictions as Predictions
 from .data.unitraj import kalman_difficulty as kalman_difficulty
 from .data.unitraj import trajectory_type as trajectory_type
 from .errors import InputError as InputError
+from .evaluation.latency import latency as latency
+from .evaluation.loop import evaluate as evaluate
+from .evaluation.loop import predict as predict
 from .forecast import Forecast as Forecast
 from .metrics.collision import collisions as collisions
 from .metrics.collision import path_collision as path_collision
@@ -33,4 +38,8 @@ from .metrics.likelihood import kde_log_density as kde_log_density
 from .metrics.likelihood import kde_nll as kde_nll
 from .metrics.likelihood import mixture_nll as mixture_nll
 from .metrics.masked import Masked as Masked
+from .protocols.protocol import Protocol as Protocol
+from .protocols.protocol import protocol as protocol
+from .report import Report as Report
+from .tally import Tally as Tally
 from .version import __version__ as __version__

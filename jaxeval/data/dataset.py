@@ -114,6 +114,7 @@ class Dataset:
         shard: tuple[int, int] = (0, 1),
         max_agent_slots: int | None = None,
         one_shape: bool = False,
+        multiple_of: int = 1,
     ) -> Iterator[Batch]:
         """Every scene once, in batches of `size` scenes. A bucket's last batch is filled with masked scenes.
 
@@ -124,6 +125,7 @@ class Dataset:
             shard: `(index, count)`. The shards are disjoint, and have the same shapes in the same order.
             max_agent_slots: Halve `size` for crowded buckets until scenes times agents is at most this.
             one_shape: Pad every bucket to the widest, which trades padding for a single compile.
+            multiple_of: Round each batch's size up to a multiple of this, such as the device count.
         """
         shard_index, shard_count = shard
         if size < 1 or not 0 <= shard_index < shard_count:
@@ -137,6 +139,7 @@ class Dataset:
             group, scenes = [bucket for bucket in buckets if bucket.padded_width == width], size
             while max_agent_slots and scenes * width > max_agent_slots and scenes % 2 == 0:
                 scenes //= 2
+            scenes += -scenes % multiple_of
             total = sum(bucket.scenes for bucket in group)
             order = random.permutation(total) if random else range(total)
             starts = range(shard_index * scenes, total + shard_index * scenes, scenes * shard_count)

@@ -1,0 +1,1 @@
+"""Running a predictor, or a file of predictions, over prepared data."""

@@ -1,0 +1,216 @@
+"""`evaluate` and `predict`: one pass over prepared data, on every device and host."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+
+from jaxeval.data.batch import Batch
+from jaxeval.data.dataset import Dataset
+from jaxeval.data.predictions import Predictions
+from jaxeval.data.scenes import Info, scene_name
+from jaxeval.errors import InputError
+from jaxeval.evaluation.feed import planned_batches, read_ahead
+from jaxeval.evaluation.forecaster import forecaster, reads_neighbours, resolve
+from jaxeval.evaluation.scorer import Scorer, Scores, scorer_for
+from jaxeval.progress import progress_bar
+from jaxeval.report import Report
+
+_SCENES = "scenes"
+
+
+def evaluate(
+    model: Any,
+    data: Dataset,
+    protocol: Any = None,
+    *,
+    metrics: Sequence[str] = (),
+    seed: int = 0,
+    batch_size: int | None = None,
+    per_agent: bool = False,
+    strict: bool = True,
+) -> Report:
+    """Scores a model on all local devices. Under `jax.distributed`, call it on every host.
+
+    Args:
+        model: A `predictor(observed, steps, key)`, a baseline's name, or `Predictions`. A predictor
+            sees one scene at a time, as a batch of one. It is compiled and mapped over the scenes if JAX
+            can trace it, and otherwise called on the host. A pytree's arrays are passed as arguments.
+        data: From `prepare` or `load`.
+        protocol: A `Protocol` or its name. The default is the data's own.
+        metrics: More to compute, such as "kde_nll" and "collision_rate".
+        seed: Seeds the predictor's keys.
+        batch_size: Scenes in a host's step. It changes no result.
+        per_agent: Fill `Report.per_agent`. Each host gets its own share.
+        strict: Raise, naming the agent, if a forecast is not finite or its probabilities are invalid.
+            False makes the errors NaN and counts those agents.
+
+    >>> import jaxeval
+    >>> report = evaluate("constant_velocity", jaxeval.prepare("simulated", frames=60))
+    >>> list(report.rows["all"].metrics)
+    ['ADE', 'FDE', 'MSE', 'AHE', 'FHE']
+    """
+    if not data.info.has_future:
+        raise InputError(
+            f"this {data.info.dataset} data is a test split, with no ground truth to score against"
+        )
+    model, scorer = resolve(model), scorer_for(data.info, protocol, metrics)
+    data = _view(data, model, scorer)
+    source = forecaster(model, data, seed=seed, neighbours=scorer.neighbours)
+
+    devices = jax.local_devices()
+    mesh = Mesh(np.array(devices), (_SCENES,)) if len(devices) > 1 else None
+    split, whole = (
+        NamedSharding(mesh, spec) if mesh else SingleDeviceSharding(devices[0])
+        for spec in (PartitionSpec(_SCENES), PartitionSpec())
+    )
+    shard = (jax.process_index(), jax.process_count())
+    batches = planned_batches(
+        data, source, size=batch_size, devices=len(devices), shard=shard, costly=scorer.costly
+    )
+    state, shared = jax.device_put((scorer.empty(source.modes), source.shared), whole)
+    kept = _Kept(data.info)
+    with progress_bar("Scoring", len(data) // shard[1]) as advance:
+        for batch, arrays in read_ahead(batches, lambda b: (source.inputs(b), scorer.inputs(b)), split):
+            state, scores = _step(scorer, source.apply, mesh, per_agent, state, shared, arrays)
+            kept.push(batch, scores)
+            advance(int((batch.index >= 0).sum()))
+    kept.flush()
+
+    state, samples, fault_count = _from_all_hosts(jax.device_get(state), kept.samples, kept.fault_count)
+    if strict and fault_count:
+        source_name = model.source if isinstance(model, Predictions) else "the predictor"
+        fault = kept.first_fault or "another host's forecasts are not finite, or not probabilities"
+        raise InputError(f"{source_name}: {fault} ({fault_count:,} agents in all)")
+    report, agents = scorer.report(state, samples)
+    if agents != data.agent_count:
+        raise InputError(f"{agents:,} agents were scored, but {data.path} holds {data.agent_count:,}")
+    return dataclasses.replace(
+        report,
+        fields={**report.fields, **_data_fields(data)},
+        notes=[*report.notes, f"{data.info.dataset}: {data.info.version}.", *data.info.notes],
+        per_agent=kept.per_agent_table(report) if per_agent else None,
+    )
+
+
+def predict(predictor: Any, data: Dataset, protocol: Any = None, *, seed: int = 0) -> Predictions:
+    """The forecasts that `evaluate` would score, in the files' own coordinates, ready for a writer."""
+    predictor, scorer = resolve(predictor), scorer_for(data.info, protocol)
+    data = _view(data, predictor, scorer)
+    source, parts = forecaster(predictor, data, seed=seed, neighbours=scorer.neighbours), []
+    for batch, arrays in read_ahead(planned_batches(data, source), source.inputs, None):
+        forecast = jax.device_get(_forecast(source.apply, source.shared, arrays))
+        scene, slot = np.nonzero(batch.scored | (batch.observed.valid[..., -1] & scorer.neighbours))
+        part = {name: array[scene, slot] for name, array in forecast._asdict().items() if array is not None}
+        part["positions"] = part["positions"].astype(np.float64) + batch.origin[scene, None, None]
+        parts.append(part | _identities(batch, scene, slot))
+    table = _in_scene_order(parts)
+    del table["scene"]
+    return Predictions(source=getattr(predictor, "__name__", "predictions"), **table)
+
+
+def _view(data: Dataset, model: Any, scorer: Scorer) -> Dataset:
+    return data.select(multi_agent=scorer.multi_agent, context=scorer.context or reads_neighbours(model))
+
+
+def _data_fields(data: Dataset) -> dict[str, str]:
+    info = data.info
+    return {
+        "windows": f"{info.windows}({info.obs_len}+{info.pred_len},{info.dt:g}s)",
+        "data": f"{info.dataset}({data.hash[:12]})",
+    }
+
+
+@jax.jit(static_argnums=0)
+def _forecast(apply: Any, shared: Any, inputs: Any) -> Any:
+    return apply(shared, inputs)
+
+
+@jax.jit(static_argnums=(0, 1, 2, 3))
+def _step(
+    scorer: Scorer, apply: Any, mesh: Mesh | None, per_agent: bool, state: Any, shared: Any, arrays: Any
+) -> tuple[Any, Scores]:
+    """Forecasts, scores and merges in one dispatch."""
+
+    def on_device(shared: Any, arrays: Any) -> Scores:
+        scores = scorer.score(apply(shared, arrays[0]), arrays[1])
+        additive = jax.lax.psum(scores.additive, _SCENES) if mesh else scores.additive
+        return scores._replace(additive=additive, per_agent=scores.per_agent if per_agent else {})
+
+    run: Any = on_device
+    if mesh:
+        split, whole = PartitionSpec(_SCENES), PartitionSpec()
+        # Unchecked, so that a predictor's scans need not declare what varies across devices.
+        specs: Any = Scores(whole, split, split, split)  # type: ignore[arg-type]
+        run = jax.shard_map(on_device, mesh=mesh, in_specs=(whole, split), out_specs=specs, check_vma=False)
+    scores = run(shared, arrays)
+    return None if state is None else state.merge(scores.additive), scores._replace(additive=None)
+
+
+class _Kept:
+    """What outlives each step. It fetches one step behind, so the device is never idle or far ahead."""
+
+    def __init__(self, info: Info) -> None:
+        self.samples: list[Any] = []
+        self.fault_count, self.first_fault = 0, ""
+        self._info, self._parts = info, list[dict[str, np.ndarray]]()
+        self._pending: tuple[Batch, Scores] | None = None
+
+    def push(self, batch: Batch, scores: Scores) -> None:
+        self.flush()
+        self._pending = batch, scores
+
+    def flush(self) -> None:
+        if self._pending is None:
+            return
+        (batch, scores), self._pending = self._pending, None
+        scores = jax.device_get(scores)
+        if scores.samples is not None:
+            self.samples.append(scores.samples)
+        self.fault_count += int(np.any(list(scores.faults.values()), axis=0).sum())
+        for fault, mask in scores.faults.items():
+            if not self.first_fault and mask.any():
+                scene, slot = np.argwhere(mask)[0]
+                place = scene_name(batch.recording[scene], batch.frame[scene])
+                self.first_fault = f"agent {batch.agent_id[scene, slot]} of {place} {fault}"
+        if scores.per_agent:
+            scene, slot = np.nonzero(batch.scored)
+            part = _identities(batch, scene, slot) | {"row": np.array(self._info.rows)[batch.row[scene]]}
+            for name, labels in self._info.slices.items():
+                part[name] = np.array([*labels, ""])[batch.groups[name][scene, slot]]
+            self._parts.append(part | {key: values[scene, slot] for key, values in scores.per_agent.items()})
+
+    def per_agent_table(self, report: Report) -> dict[str, np.ndarray]:
+        table = _in_scene_order(self._parts)
+        keys = ["scene", "row", "recording", "frame", "agent_id", *self._info.slices]
+        return {
+            key: table[key] for key in (*keys, *(column.key for column in report.columns)) if key in table
+        }
+
+
+def _identities(batch: Batch, scene: np.ndarray, slot: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "scene": batch.index[scene],
+        "recording": batch.recording[scene],
+        "frame": batch.frame[scene],
+        "agent_id": batch.agent_id[scene, slot],
+    }
+
+
+def _in_scene_order(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    order = np.argsort(np.concatenate([part["scene"] for part in parts]), kind="stable")
+    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+
+
+def _from_all_hosts(state: Any, samples: list[Any], fault_count: int) -> tuple[Any, list[Any], int]:
+    """Hosts take equal steps of equal shapes, so their results stack. A stacked tally reports its sum."""
+    if jax.process_count() == 1:
+        return state, samples, fault_count
+    from jax.experimental.multihost_utils import process_allgather
+
+    state, stacked, fault_counts = process_allgather((state, samples, np.int32(fault_count)))
+    samples = [jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), part) for part in stacked]
+    return state, samples, int(fault_counts.sum())

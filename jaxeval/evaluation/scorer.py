@@ -1,0 +1,195 @@
+"""What the evaluation loop needs from a benchmark, and how a protocol provides it."""
+
+import dataclasses
+import typing
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxeval.data.batch import Batch
+from jaxeval.data.scenes import Info
+from jaxeval.errors import InputError
+from jaxeval.forecast import Forecast
+from jaxeval.metrics.inputs import check_shape
+from jaxeval.metrics.masked import take_along
+from jaxeval.protocols import plan
+from jaxeval.protocols.measures import MEASURES
+from jaxeval.protocols.protocol import Protocol, protocol
+from jaxeval.report import ALL, AVERAGE, Report, Row
+from jaxeval.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Tally
+
+_ROW = "row"
+
+
+class Scores(NamedTuple):
+    """One batch's results. All but `additive` have a leading axis of scenes.
+
+    Attributes:
+        additive: A pytree with `merge` that a `psum` adds rightly, or None.
+        samples: Whatever has to be kept to the end, such as the scores behind mAP, or None.
+        faults: `[S, A]` masks of the agents that make a strict run fail, by what is wrong with them.
+        per_agent: `[S, A]` values by key, NaN for none.
+    """
+
+    additive: Any
+    samples: Any
+    faults: dict[str, Array]
+    per_agent: dict[str, Array]
+
+
+class Scorer(typing.Protocol):
+    """A hashable value. `score` is compiled; the other methods run on the host."""
+
+    @property
+    def multi_agent(self) -> bool:
+        """It also scores agents with `Role.SECONDARY`."""
+
+    @property
+    def context(self) -> bool:
+        """It reads the truth of unscored agents."""
+
+    @property
+    def neighbours(self) -> bool:
+        """It reads forecasts for unscored agents."""
+
+    @property
+    def costly(self) -> bool:
+        """Padding costs more than compiling for each bucket."""
+
+    def inputs(self, batch: Batch) -> Any:
+        """The `[S, ...]` arrays that `score` needs."""
+
+    def empty(self, modes: int) -> Any:
+        """The identity of `Scores.additive`."""
+
+    def score(self, forecast: Forecast, inputs: Any) -> Scores: ...
+
+    def report(self, additive: Any, samples: Sequence[Any]) -> tuple[Report, int]:
+        """The report, its `fields` naming the protocol alone, and the number of agents that were seen."""
+
+
+def scorer_for(info: Info, chosen: Any = None, metrics: Sequence[str] = ()) -> Scorer:
+    """For a `Protocol`, a protocol's name, a Waymo configuration, or None for the data's own."""
+    chosen = chosen or info.protocol
+    if isinstance(chosen, str) and chosen != "waymo":
+        chosen = protocol(chosen)
+    if isinstance(chosen, Protocol):
+        return ProtocolScorer.of(chosen.with_metrics(*metrics), info)
+    if metrics:
+        raise InputError("the waymo protocol has a fixed set of metrics")
+    from jaxeval.waymo.scorer import WaymoScorer
+
+    return WaymoScorer.of(info, None if chosen == "waymo" else chosen)
+
+
+@dataclasses.dataclass(frozen=True)
+class ProtocolScorer:
+    """A protocol, with the data's table rows and labels as its slices."""
+
+    protocol: Protocol
+    steps: int
+    rows: tuple[str, ...]
+    average: tuple[str, ...]
+
+    @classmethod
+    def of(cls, chosen: Protocol, info: Info) -> "ProtocolScorer":
+        if unknown := [name for name, _ in chosen.slices if name not in info.slices]:
+            raise InputError(f"the {info.dataset} data has no labels for the slicing {unknown[0]!r}")
+        if (chosen.name == "unitraj") != (info.windows == "unitraj") and info.dataset in ("av2", "waymo"):
+            raise InputError(
+                f"protocol {chosen.name} does not go with {info.windows} windows: "
+                f"prepare the raw files with --protocol={chosen.name}"
+            )
+        slices = {**({_ROW: info.rows} if len(info.rows) > 1 else {}), **info.slices}
+        chosen = chosen.replace(dt=info.dt, unit=info.unit, slices=slices, by_step=True)
+        scorer = cls(chosen, info.pred_len, info.rows, info.average)
+        default_threshold = chosen.collision_threshold_m == Protocol.collision_threshold_m
+        if info.unit != "m" and default_threshold and any(MEASURES[name].pairs for name in chosen.metrics):
+            raise InputError(f"the data is in {info.unit}: set collision_threshold_m in that unit")
+        return scorer
+
+    @property
+    def multi_agent(self) -> bool:
+        return self.protocol.joint
+
+    @property
+    def context(self) -> bool:
+        return "neighbour_collisions" in self.protocol.metrics
+
+    @property
+    def neighbours(self) -> bool:
+        return self.context
+
+    @property
+    def costly(self) -> bool:
+        return any(MEASURES[name].costly for name in self.protocol.metrics)
+
+    def inputs(self, batch: Batch) -> dict[str, Any]:
+        row = np.repeat(batch.row[:, None], batch.scored.shape[1], axis=1)
+        labels = {_ROW: row, **batch.groups}
+        return {
+            "target": batch.target,
+            "valid": batch.valid,
+            "last_position": np.ascontiguousarray(batch.last_position),
+            "target_headings": batch.target_heading,
+            "target_valid": batch.target_valid if self.context else None,
+            "present": np.ascontiguousarray(batch.observed.valid[..., -1]) if self.context else None,
+            "groups": {name: labels[name] for name, _ in self.protocol.slices},
+        }
+
+    def empty(self, modes: int) -> Tally:
+        return self.protocol.empty(modes=modes, steps=self.steps)
+
+    def score(self, forecast: Forecast, inputs: dict[str, Any]) -> Scores:
+        arrays = {**inputs, **forecast._asdict()}
+        pred, groups, present = (arrays.pop(name) for name in ("positions", "groups", "present"))
+        if self.context and forecast.mode_valid is None:  # a predictor speaks for the agents that are there
+            arrays["mode_valid"] = jnp.broadcast_to(present[..., None], pred.shape[:3])
+        for name in ("probs", "mode_valid") if self.protocol.joint else ():
+            check_shape(name, arrays[name], pred.shape[:3], f"positions of shape {pred.shape}")
+            arrays[name] = _per_world(arrays[name], inputs["valid"].any(axis=-1))
+        measured = self.protocol.measure(pred, **arrays)
+        per_agent = {}
+        for key, metric in measured.metrics.items():
+            value = jnp.where(metric.valid, metric.value, jnp.nan)
+            per_agent[key] = jnp.broadcast_to(value.reshape(len(value), -1), measured.scored.shape)
+        shared = " and be the same for all of a scene's agents" * self.protocol.joint
+        faults = {
+            "has a forecast that is not finite": measured.counters[NON_FINITE],
+            f"has invalid probabilities: {self.protocol.probability_rule}{shared}": measured.counters[
+                INVALID_PROBS
+            ],
+        }
+        return Scores(
+            Tally.of(plan.layout(self.protocol, *pred.shape[2:4]), measured, groups), None, faults, per_agent
+        )
+
+    def report(self, additive: Tally, samples: Sequence[Any]) -> tuple[Report, int]:
+        report = additive.report()
+        slices = dict(report.rows)
+        everything = slices.pop(ALL)
+        rows = {}
+        for name in self.rows:
+            rows[name] = slices.pop(f"{_ROW}/{name}", everything)
+            if name in self.average[-1:]:
+                rows[AVERAGE] = Row.average([rows[row] for row in self.average])
+        notes = [f"{AVERAGE}: the plain mean of {', '.join(self.average)}."] if self.average else []
+        fields, seen = (
+            plan.signature_fields(self.protocol),
+            everything.agents + everything.counters.get(LEFT_OUT, 0),
+        )
+        return dataclasses.replace(report, fields=fields, rows=rows | slices, notes=notes), seen
+
+
+def _per_world(per_agent: Array | None, scored: Array) -> Array | None:
+    """`[S, K]` from `[S, A, K]`. Probabilities on which a scene's agents differ are NaN."""
+    if per_agent is None:
+        return None
+    if per_agent.dtype == bool:
+        return (per_agent | ~scored[..., None]).all(axis=1)
+    first = take_along(per_agent, scored.argmax(axis=1), 1)
+    agree = (jnp.abs(per_agent - first[:, None]) <= 1e-6) | ~scored[..., None]
+    return jnp.where(agree.all(axis=1), first, jnp.nan)

@@ -1,0 +1,191 @@
+"""The metrics that follow from each mode's ADE, FDE and probability."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxeval.metrics.displacement import is_miss
+from jaxeval.metrics.distance import squared_distance
+from jaxeval.metrics.masked import Masked, take_along
+from jaxeval.protocols.measures import LENGTH, Metric, measure
+from jaxeval.protocols.rules import Rules
+from jaxeval.protocols.selection import Top
+
+_LOWEST_PROBABILITY = 0.05  # Argoverse 1 caps its log penalty here
+
+
+def _one_mode(rules: Rules, k: int, modes: int) -> bool:
+    return modes == 1
+
+
+def _best_of(rules: Rules, k: int, modes: int) -> bool:
+    """A protocol with plain ADE reports that for a lone mode, in place of a best of one."""
+    return modes > 1 or "ade" not in rules.metrics
+
+
+def _a_choice(rules: Rules, k: int, modes: int) -> bool:
+    return k > 1
+
+
+_ADE = Metric("ADE", LENGTH, "mean distance over the valid steps")
+_FDE = Metric("FDE", LENGTH, "distance at the last valid step")
+
+
+@measure(_ADE, _FDE, applies=_one_mode)
+def ade(top: Top) -> tuple[Masked, ...]:
+    return first_mode(top)
+
+
+@measure(Metric("MSE", LENGTH + "^2", "mean squared distance over the valid steps"), applies=_one_mode)
+def mse(top: Top) -> tuple[Masked, ...]:
+    inputs = top.errors.inputs
+    squares = squared_distance(
+        jnp.where(inputs.valid[..., None], top.best_path - inputs.target, 0),
+        jnp.zeros(inputs.target.shape[-1]),
+    )
+    return (top.errors.per_agent(Masked(squares, inputs.valid).mean_over(-1).value),)
+
+
+def _min_ade(top: Top) -> Array:
+    return top.ade.min(axis=-1) if top.errors.rules.ade_mode == "independent" else top.at_best(top.ade)
+
+
+@measure(Metric("minADE_{k}", LENGTH, "each agent's {ade} among {modes}"), applies=_best_of)
+def min_ade(top: Top) -> tuple[Masked, ...]:
+    return (top.errors.per_agent(_min_ade(top)),)
+
+
+@measure(Metric("minFDE_{k}", LENGTH, "each agent's smallest FDE among {modes}"), applies=_best_of)
+def min_fde(top: Top) -> tuple[Masked, ...]:
+    return (top.errors.per_agent(top.fde.min(axis=-1)),)
+
+
+@measure(Metric("ADE_at_minFDE_{k}", LENGTH, "ADE at the smallest FDE among {modes}"), applies=_a_choice)
+def ade_at_min_fde(top: Top) -> tuple[Masked, ...]:
+    return (top.errors.per_agent(top.at_best(top.ade)),)
+
+
+def _missed(top: Top, distance: Array) -> Array:
+    rules = top.errors.rules
+    return is_miss(distance, rules.miss_threshold_m, rules.miss_inclusive).astype(distance.dtype)
+
+
+@measure(Metric("MR_{k}", "", "1 if each of {modes} is {missed}"))
+def miss_rate(top: Top) -> tuple[Masked, ...]:
+    return (top.errors.per_agent(_missed(top, top.miss_distance.min(axis=-1)), if_broken=1),)
+
+
+@measure(Metric("MissRate_{k}", "", "1 if each of {modes} is {missed}"))
+def nuscenes_miss_rate(top: Top) -> tuple[Masked, ...]:
+    return miss_rate(top)
+
+
+def _with_brier(top: Top, errors: Array, probs: Array, chosen: Callable[[Array], Array]) -> Array:
+    penalised = errors + (1 - probs) ** 2
+    return chosen(penalised) if top.errors.rules.brier_mode == "best_fde" else penalised.min(axis=-1)
+
+
+@measure(Metric("brier-minFDE_{k}", LENGTH, "FDE + (1 - p)^2, {brier} among {modes}"))
+def brier_min_fde(top: Top) -> tuple[Masked, ...]:
+    return (top.errors.per_agent(_with_brier(top, top.fde, top.probs, top.at_best)),)
+
+
+@measure(Metric("brier-minADE_{k}", LENGTH, "ADE + (1 - p)^2, {brier} among {modes}"))
+def brier_min_ade(top: Top) -> tuple[Masked, ...]:
+    return (top.errors.per_agent(_with_brier(top, top.ade, top.probs, top.at_best)),)
+
+
+@measure(Metric("Brier_{k}", "", "(1 - p)^2 alone, at the smallest FDE among {modes}"))
+def brier(top: Top) -> tuple[Masked, ...]:
+    return (top.errors.per_agent((1 - top.at_best(top.probs)) ** 2),)
+
+
+@measure(
+    Metric("p-minADE_{k}", LENGTH, "ADE - ln max(p, 0.05), at the smallest FDE among {modes}"),
+    Metric("p-minFDE_{k}", LENGTH, "FDE - ln max(p, 0.05), at the smallest FDE among {modes}"),
+    Metric("p-MR_{k}", "", "1 on a miss, else 1 - p at the smallest FDE among {modes}"),
+)
+def probabilistic(top: Top) -> tuple[Masked, ...]:
+    prob, (missed,) = top.at_best(top.probs), miss_rate(top)
+    penalty = -jnp.log(jnp.maximum(prob, _LOWEST_PROBABILITY))
+    return (
+        top.errors.per_agent(top.at_best(top.ade) + penalty),
+        top.errors.per_agent(top.fde.min(axis=-1) + penalty),
+        top.errors.per_agent(jnp.where(missed.value > 0, 1, 1 - prob), if_broken=1),
+    )
+
+
+@measure(
+    Metric("JADE_{k}", LENGTH, "a scene's mean ADE, smallest among {modes}", "scenes"),
+    Metric("JFDE_{k}", LENGTH, "a scene's mean FDE, smallest among {modes}", "scenes"),
+    Metric("sceneADE_{k}", LENGTH, "the scene's JADE for each of its agents, as Social-GAN reports"),
+    Metric("sceneFDE_{k}", LENGTH, "the scene's JFDE for each of its agents, as Social-GAN reports"),
+    applies=_best_of,
+)
+def joint_minima(top: Top) -> tuple[Masked, ...]:
+    scenes = [top.errors.per_scene(world.min(axis=-1)) for world in (top.world_ade, top.world_fde)]
+    return (*scenes, *(top.errors.per_agent(scene.value[..., None]) for scene in scenes))
+
+
+@measure(
+    Metric("avgMinADE_{k}", LENGTH, "a scene's mean ADE: the world with the {ade} among {modes}", "scenes"),
+    Metric("avgMinFDE_{k}", LENGTH, "a scene's mean FDE, smallest among {modes}", "scenes"),
+    Metric("avgBrierMinFDE_{k}", LENGTH, "a scene's mean FDE + (1 - p)^2, {brier} among {modes}", "scenes"),
+    Metric("actorMR_{k}", "", "1 if the agent is {missed} in the best-FDE world of {modes}"),
+)
+def worlds(top: Top) -> tuple[Masked, ...]:
+    errors, chosen = top.errors, functools.partial(take_along, index=top.best_world)
+    independent = errors.rules.ade_mode == "independent"
+    return (
+        errors.per_scene(top.world_ade.min(axis=-1) if independent else chosen(top.world_ade)),
+        errors.per_scene(top.world_fde.min(axis=-1)),
+        errors.per_scene(_with_brier(top, top.world_fde, top.probs[..., 0, :], chosen)),
+        errors.per_agent(_missed(top, top.at_best(top.miss_distance)), if_broken=1),
+    )
+
+
+@measure(
+    Metric("avgADE_at_minFDE_{k}", LENGTH, "a scene's mean ADE in the best-FDE world of {modes}", "scenes"),
+    applies=_a_choice,
+)
+def world_ade_at_min_fde(top: Top) -> tuple[Masked, ...]:
+    return (top.errors.per_scene(take_along(top.world_ade, top.best_world)),)
+
+
+@measure(
+    Metric("expectedADE", LENGTH, "ADE averaged over all modes, by probability if given"),
+    Metric("expectedFDE", LENGTH, "FDE averaged over all modes, by probability if given"),
+    samples=True,
+)
+def expected_error(top: Top) -> tuple[Masked, ...]:
+    errors = top.errors
+    weights = errors.counted.astype(jnp.float32) if errors.probs is None else errors.probs
+    total = jnp.maximum(weights.sum(axis=-1), jnp.finfo(jnp.float32).tiny)
+    return tuple(
+        errors.per_agent((jnp.where(errors.counted, error, 0) * weights).sum(axis=-1) / total)
+        for error in (errors.paths.average, errors.paths.final)
+    )
+
+
+@measure(*(dataclasses.replace(m, meaning=f"the first mode's {m.meaning}") for m in (_ADE, _FDE)))
+def first_mode(top: Top) -> tuple[Masked, ...]:
+    errors = top.errors
+    return tuple(
+        errors.per_agent(jnp.where(errors.counted, error, jnp.nan)[..., 0])
+        for error in (errors.paths.average, errors.paths.final)
+    )
+
+
+@measure(
+    Metric("top3_ADE", LENGTH, "smallest ADE among the first three modes"),
+    Metric("top3_FDE", LENGTH, "FDE of that same mode"),
+    applies=lambda rules, k, modes: modes >= 3,
+)
+def first_three(top: Top) -> tuple[Masked, ...]:
+    errors = top.errors
+    average = jnp.where(errors.counted, errors.paths.average, jnp.inf)[..., :3]
+    best = average.argmin(axis=-1)
+    return errors.per_agent(take_along(average, best)), errors.per_agent(take_along(errors.paths.final, best))

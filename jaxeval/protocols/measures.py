@@ -1,0 +1,70 @@
+"""The registry of metrics that a protocol can name, each with its key and its meaning."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal
+
+from jaxeval.protocols.rules import Rules
+from jaxeval.protocols.selection import Top
+
+LENGTH = "{unit}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """One column. `key`, `unit` and `meaning` are templates over k and `phrases`."""
+
+    key: str
+    unit: str
+    meaning: str
+    over: Literal["agents", "scenes"] = "agents"
+
+
+@dataclasses.dataclass(frozen=True)
+class Measure:
+    """Metrics that are computed together.
+
+    Attributes:
+        compute: Returns a `Masked` for each metric, then an array for the counter if there is one.
+        metrics: A key with "{k}" is reported for each k; others read the largest k, or all modes.
+        applies: Whether it is reported for this k and this number of modes.
+        counter: The name under which it counts what it leaves out.
+        needs: An optional input, without which it is not reported.
+        samples: It reads the modes as samples, so more than `max_modes` are welcome.
+        costly: It takes several times the work of the displacement errors.
+        pairs: It compares agents with each other.
+    """
+
+    compute: Callable[[Top], tuple[Any, ...]]
+    metrics: tuple[Metric, ...]
+    applies: Callable[[Rules, int, int], bool] = lambda rules, k, modes: True
+    counter: str | None = None
+    needs: str | None = None
+    samples: bool = False
+    costly: bool = False
+    pairs: bool = False
+
+
+MEASURES: dict[str, Measure] = {}
+
+
+def phrases(rules: Rules) -> dict[str, str]:
+    """The parts of the meanings that the rules decide."""
+    beyond = f"{'at least' if rules.miss_inclusive else 'over'} {rules.miss_threshold_m:g} {rules.unit} off"
+    return {
+        "unit": rules.unit,
+        "ade": "smallest ADE" if rules.ade_mode == "independent" else "ADE at the smallest FDE",
+        "brier": "at the smallest FDE" if rules.brier_mode == "best_fde" else "minimised together",
+        "missed": f"{beyond} at {'the last valid step' if rules.miss_rule == 'final' else 'some step'}",
+        "near": f"{rules.collision_threshold_m:g} {rules.unit}",
+    }
+
+
+def measure(*metrics: Metric, **options: Any) -> Callable[[Any], Any]:
+    """Registers a function under its own name."""
+
+    def register(compute: Callable[[Top], tuple[Any, ...]]) -> Callable[[Top], tuple[Any, ...]]:
+        MEASURES[compute.__name__] = Measure(compute, metrics, **options)
+        return compute
+
+    return register

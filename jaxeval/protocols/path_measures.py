@@ -1,0 +1,146 @@
+"""The metrics that read whole paths: collisions, headings and likelihoods."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxeval.errors import InputError
+from jaxeval.metrics.collision import collisions, path_collision
+from jaxeval.metrics.heading import heading_error
+from jaxeval.metrics.likelihood import kde_log_density, mixture_nll
+from jaxeval.metrics.masked import Masked, take_along
+from jaxeval.metrics.reduction import count_and_last
+from jaxeval.protocols.measures import Metric, measure
+from jaxeval.protocols.selection import Errors, Top
+
+_TRAJNET_SAMPLES = 50
+
+
+@measure(
+    Metric("actorCR_{k}", "", "1 if the agent is within {near} of another at a step of the best-FDE world"),
+    pairs=True,
+)
+def actor_collisions(top: Top) -> tuple[Masked, ...]:
+    errors, threshold = top.errors, top.errors.rules.collision_threshold_m
+    collided = collisions(
+        top.best_path[..., None, :, :], errors.valid, threshold_m=threshold, between_steps=False
+    )
+    return (errors.per_agent(collided.value[..., 0]),)
+
+
+@measure(
+    Metric(
+        "collision_rate",
+        "",
+        "share of a scene's agents that pass within {near} of another, by mode",
+        "scenes",
+    ),
+    costly=True,
+    pairs=True,
+)
+def collision_rate(top: Top) -> tuple[Masked, ...]:
+    errors, pred = top.errors, top.errors.inputs.pred
+    collided = collisions(
+        pred, errors.valid, mode_valid=_mode_valid(errors), threshold_m=errors.rules.collision_threshold_m
+    )
+    return (errors.per_scene(collided.mean_over(-2).mean_over(-1).value),)
+
+
+@measure(
+    Metric("AHE", "deg", "mean heading error of the best-FDE mode, over the steps that have a heading"),
+    Metric("FHE", "deg", "heading error of the best-FDE mode at the last step that has a heading"),
+    counter="steps_with_no_heading",
+    needs="last_position",
+)
+def heading(top: Top) -> tuple[Any, ...]:
+    errors, inputs = top.errors, top.errors.inputs
+    by_step = heading_error(
+        top.best_path,
+        inputs.target,
+        errors.valid,
+        last_position=inputs.last_position,
+        dt=errors.rules.dt,
+        headings=None if inputs.headings is None else top.best_of(inputs.headings, -2),
+        target_headings=inputs.target_headings,
+    )
+    steps, last = count_and_last(by_step.valid)
+    final = Masked(take_along(by_step.value, last), steps > 0)
+    return errors.marked(by_step.mean_over(-1)), errors.marked(final), errors.paths.steps - steps
+
+
+def _mode_valid(errors: Errors) -> Array | None:
+    mode_valid = errors.inputs.mode_valid
+    return None if mode_valid is None else jnp.broadcast_to(mode_valid, errors.inputs.pred.shape[:-2])
+
+
+def _kde(errors: Errors, samples: int | None, sign: int) -> tuple[Masked, Array]:
+    pred, mode_valid = errors.inputs.pred[..., :samples, :, :], _mode_valid(errors)
+    mode_valid = None if mode_valid is None else mode_valid[..., :samples]
+    density = kde_log_density(pred, errors.inputs.target, errors.valid, mode_valid=mode_valid)
+    mean = density.mean_over(-1)
+    return errors.marked(Masked(sign * mean.value, mean.valid)), errors.paths.steps - density.count(-1)
+
+
+@measure(
+    Metric("KDE-NLL", "nats", "negated mean log density of the truth under each step's KDE, floored at -20"),
+    counter="steps_with_singular_samples",
+    samples=True,
+    costly=True,
+)
+def kde_nll(top: Top) -> tuple[Any, ...]:
+    return _kde(top.errors, None, -1)
+
+
+def _mixture(top: Top, family: Any) -> tuple[Masked, ...]:
+    errors, inputs = top.errors, top.errors.inputs
+    if inputs.scales is None:
+        raise InputError(f"{family}_nll needs the forecast's scales")
+    probs = None if inputs.probs is None else jnp.broadcast_to(inputs.probs, inputs.pred.shape[:-2])
+    options = {"scales": inputs.scales, "probs": probs, "mode_valid": _mode_valid(errors), "family": family}
+    return (errors.marked(mixture_nll(inputs.pred, inputs.target, errors.valid, **options)),)
+
+
+@measure(Metric("Gaussian-NLL", "nats", "negated log density of the true path, per step"), costly=True)
+def gaussian_nll(top: Top) -> tuple[Masked, ...]:
+    return _mixture(top, "gaussian")
+
+
+@measure(Metric("Laplace-NLL", "nats", "negated log density of the true path, per step"), costly=True)
+def laplace_nll(top: Top) -> tuple[Masked, ...]:
+    return _mixture(top, "laplace")
+
+
+@measure(
+    Metric("Col-I", "%", "the first mode comes within {near} of a predicted neighbour"),
+    Metric("Col-II", "%", "the first mode comes within {near} of a true neighbour"),
+    needs="target_valid",
+    pairs=True,
+)
+def neighbour_collisions(top: Top) -> tuple[Masked, ...]:
+    """For the scene's first scored agent, the primary. A neighbour's NaN points stand for its absence."""
+    errors, inputs = top.errors, top.errors.inputs
+    assert inputs.target_valid is not None
+    primary, first = errors.scored.argmax(axis=-1), inputs.pred[..., 0, :, :]
+    others = jnp.arange(errors.scored.shape[-1]) != primary[..., None]
+    # Without a mask of modes, a neighbour counts as predicted if its truth is known at some step.
+    predicted = inputs.target_valid.any(axis=-1) if inputs.mode_valid is None else inputs.mode_valid[..., 0]
+    path, valid = take_along(first, primary, -3), take_along(errors.valid, primary, -2)
+    neighbours = (
+        (first, (others & predicted)[..., None] & jnp.isfinite(first).all(axis=-1)),
+        (inputs.target, others[..., None] & inputs.target_valid),
+    )
+    collided = (
+        path_collision(path, valid, *n, threshold_m=errors.rules.collision_threshold_m) for n in neighbours
+    )
+    return tuple(errors.marked(Masked(100 * c.value[..., None], ~others)) for c in collided)
+
+
+@measure(
+    Metric("log-likelihood", "nats", "mean KDE log density under the first 50 modes; higher is better"),
+    applies=lambda rules, k, modes: modes >= _TRAJNET_SAMPLES,
+    counter="steps_with_singular_first_50_samples",
+    samples=True,
+)
+def log_likelihood(top: Top) -> tuple[Any, ...]:
+    return _kde(top.errors, _TRAJNET_SAMPLES, 1)

@@ -1,0 +1,145 @@
+"""From rules and shapes to a tally's columns, and from arrays to the values in them."""
+
+import dataclasses
+import functools
+import hashlib
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxeval.errors import InputError
+from jaxeval.limits import MAX_MODES, MAX_STEPS, check_limit
+from jaxeval.metrics.masked import Masked
+from jaxeval.protocols.measures import MEASURES, Measure, phrases
+from jaxeval.protocols.presets import PRESETS
+from jaxeval.protocols.rules import Rules
+from jaxeval.protocols.selection import Errors, Inputs, Top
+from jaxeval.report import Column
+from jaxeval.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Layout, Measurements
+
+_UNSIGNED = ("name", "slices", "by_step")  # they change no number
+
+
+class _Task(NamedTuple):
+    measure: Measure
+    horizon: int
+    k: int
+    columns: tuple[Column, ...]
+    counter: str | None
+
+
+def signature_fields(rules: Rules) -> dict[str, str]:
+    """The name with each departure from its preset spelled out, and a hash of all the rules."""
+    preset = Rules(rules.name, **PRESETS.get(rules.name, {"metrics": rules.metrics}))
+    signed = {f.name: getattr(rules, f.name) for f in dataclasses.fields(rules) if f.name not in _UNSIGNED}
+    changes = []
+    for name, value in signed.items():
+        if value == getattr(preset, name):
+            continue
+        if name == "metrics" and value[: len(preset.metrics)] == preset.metrics:
+            changes += [f"+{metric}" for metric in value[len(preset.metrics) :]]
+        else:
+            changes.append(f"{name}={'/'.join(map(str, value)) if isinstance(value, tuple) else value}")
+    # Only what differs from the defaults, so that a new field leaves saved tallies' signatures as they are.
+    defaults = {field.name: field.default for field in dataclasses.fields(rules)}
+    stated = sorted((name, value) for name, value in signed.items() if value != defaults[name])
+    return {
+        "protocol": f"{rules.name}({','.join(changes)})" if changes else rules.name,
+        "rules": hashlib.sha256(repr(stated).encode()).hexdigest()[:8],
+    }
+
+
+def _depths(rules: Rules, modes: int) -> tuple[int, ...]:
+    return rules.top_k or (min(modes, rules.max_modes or modes),)
+
+
+@functools.lru_cache(maxsize=256)
+def _tasks(rules: Rules, modes: int, steps: int) -> tuple[_Task, ...]:
+    if modes < 1 or steps < 1:
+        raise InputError(f"modes and steps must be at least 1, not {modes} and {steps}")
+    check_limit(modes, MAX_MODES, "modes")
+    check_limit(steps, MAX_STEPS, "steps")
+    if max(rules.horizons, default=0) > steps:
+        raise InputError(f"a horizon of {max(rules.horizons)} steps is beyond the {steps} predicted")
+    depths, tasks = _depths(rules, modes), []
+    for horizon, suffix in [(steps, ""), *((n, f"@{n}") for n in rules.horizons)]:
+        for k in depths:
+            words = phrases(rules) | {"k": str(k), "modes": _name_modes(k, modes)}
+            scope = f", in the first {horizon} steps" if suffix else ""
+            for measure in (MEASURES[name] for name in rules.metrics):
+                if measure.applies(rules, k, modes) and ("{k}" in measure.metrics[0].key or k == max(depths)):
+                    columns = tuple(
+                        Column(
+                            m.key.format(**words) + suffix,
+                            m.unit.format(**words),
+                            m.over,
+                            m.meaning.format(**words) + scope,
+                        )
+                        for m in measure.metrics
+                    )
+                    tasks.append(
+                        _Task(measure, horizon, k, columns, measure.counter and measure.counter + suffix)
+                    )
+    if not tasks:
+        raise InputError(f"none of the metrics {', '.join(rules.metrics)} applies to {modes} modes")
+    return tuple(tasks)
+
+
+def _name_modes(k: int, modes: int) -> str:
+    if k >= modes:
+        return f"the {modes} modes" if modes > 1 else "the one mode"
+    return f"the top {k} of {modes} modes"
+
+
+@functools.lru_cache(maxsize=256)
+def layout(rules: Rules, modes: int, steps: int) -> Layout:
+    tasks = _tasks(rules, modes, steps)
+    return Layout(
+        fields=tuple((signature_fields(rules) | {"steps": str(steps)}).items()),
+        modes=modes,
+        dt=rules.dt,
+        columns=tuple({column.key: column for task in tasks for column in task.columns}.values()),
+        curve_steps=steps if rules.by_step else 0,
+        counters=(
+            NON_FINITE,
+            INVALID_PROBS,
+            *[LEFT_OUT] * (rules.final_step == "required"),
+            *(task.counter for task in tasks if task.counter),
+        ),
+        optional=tuple(
+            (c.key, task.counter or "") for task in tasks if task.measure.needs for c in task.columns
+        ),
+        slices=rules.slices,
+    )
+
+
+def measure(rules: Rules, inputs: Inputs) -> Measurements:
+    modes, steps = inputs.pred.shape[-3:-1]
+    unranked = not rules.top_k and any(MEASURES[name].samples for name in rules.metrics)
+    if not rules.top_k and modes > (rules.max_modes or modes) and inputs.probs is None and not unranked:
+        raise InputError(
+            f"{modes} modes came with no probabilities, and protocol {rules.name} allows {rules.max_modes}: "
+            "give fewer, rank them, or raise max_modes"
+        )
+    whole = Errors(rules, inputs)
+    errors = {n: Errors(rules, inputs.first(n), whole) for n in rules.horizons} | {steps: whole}
+    tops = {(n, k): Top(errors[n], k, unranked) for n in errors for k in _depths(rules, modes)}
+
+    scored = whole.scored
+    metrics, counters = {}, {NON_FINITE: scored & whole.non_finite, INVALID_PROBS: whole.invalid_probs}
+    for task in _tasks(rules, modes, steps):
+        if task.measure.needs and getattr(inputs, task.measure.needs) is None:
+            nothing = Masked(jnp.zeros(scored.shape), jnp.zeros_like(scored))
+            results = (*[nothing] * len(task.columns), nothing.valid)
+        else:
+            results = task.measure.compute(tops[task.horizon, task.k])
+        metrics |= {column.key: results[index] for index, column in enumerate(task.columns)}
+        if task.counter:
+            counters[task.counter] = jnp.where(errors[task.horizon].scored, results[-1], 0)
+    by_step = tops[steps, max(_depths(rules, modes))].by_step if rules.by_step else None
+    # An agent that a shorter horizon scores is counted even if the full horizon leaves it out.
+    for shorter in errors.values():
+        scored |= shorter.scored
+    if rules.final_step == "required":
+        counters[LEFT_OUT] = (whole.paths.steps > 0) & ~scored
+    return Measurements(scored, metrics, counters, by_step)

@@ -1,0 +1,196 @@
+"""A protocol: a benchmark's rules, with the functions that apply them to arrays."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxeval.errors import InputError
+from jaxeval.metrics.inputs import as_array, as_mask, check_shape, checked_paths, narrowed
+from jaxeval.protocols import plan
+from jaxeval.protocols.measures import MEASURES
+from jaxeval.protocols.presets import PRESETS
+from jaxeval.protocols.rules import Rules
+from jaxeval.protocols.selection import Inputs
+from jaxeval.tally import INVALID_PROBS, Measurements, Tally
+
+_JOINT_ONLY = ("worlds", "actor_collisions", "world_ade_at_min_fde")
+
+
+@dataclasses.dataclass(frozen=True)
+class Protocol(Rules):
+    """A benchmark's way of scoring: frozen and hashable. `Rules` describes the fields."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.metrics:
+            if name not in MEASURES:
+                raise InputError(f"unknown metric {name!r}: choose from {', '.join(MEASURES)}")
+            if name in _JOINT_ONLY and not self.joint:
+                raise InputError(f"metric {name} scores whole worlds, and needs joint=True")
+
+    def replace(self, **changes: Any) -> "Protocol":
+        """A protocol with other fields. Its signature shows each change."""
+        fields = [field.name for field in dataclasses.fields(self)]
+        if unknown := [name for name in changes if name not in fields]:
+            raise InputError(f"a protocol has no field {unknown[0]}: choose from {', '.join(fields)}")
+        return dataclasses.replace(self, **changes)
+
+    def with_metrics(self, *metrics: str) -> "Protocol":
+        """A protocol that also reports these metrics, such as "kde_nll" or "collision_rate"."""
+        return self.replace(metrics=self.metrics + metrics)
+
+    def by(self, **slices: Sequence[str]) -> "Protocol":
+        """A protocol that also reports slices: `by(kind=["car", "bike"])` takes `groups={"kind": labels}`."""
+        return self.replace(slices=dict(self.slices) | slices)
+
+    @property
+    def signature(self) -> str:
+        """The protocol's part of a report's signature."""
+        return "|".join(f"{name}:{value}" for name, value in plan.signature_fields(self).items())
+
+    def empty(self, *, modes: int, steps: int) -> Tally:
+        """The tally of nothing, for forecasts of this many modes and steps."""
+        return Tally.empty(plan.layout(self, modes, steps))
+
+    def tally(
+        self,
+        pred: Any,
+        target: Any,
+        valid: Any = None,
+        *,
+        probs: Any = None,
+        mode_valid: Any = None,
+        groups: Any = None,
+        last_position: Any = None,
+        headings: Any = None,
+        target_headings: Any = None,
+        target_valid: Any = None,
+        scales: Any = None,
+    ) -> Tally:
+        """Scores one batch of scenes, each of A agents.
+
+        An agent with a value that is not finite at a valid step, with no mode, or with probabilities that
+        are not probabilities has NaN errors, misses, and is counted. Outside `jit`, such probabilities in
+        a host array are refused.
+
+        Args:
+            pred: `[..., A, K, T, 2]`.
+            target: `[..., A, T, 2]`.
+            valid: `[..., A, T]`, True at the scored steps of scored agents.
+            probs: `[..., A, K]`; `[..., K]` for a joint protocol.
+            mode_valid: Shaped as `probs`, True for the modes that exist.
+            groups: `[..., A]` integer labels for each of `slices`, by name; or one array for one slicing.
+            last_position: `[..., A, 2]` the last observed position. Heading errors need it.
+            headings: `[..., A, K, T]` predicted orientations in radians.
+            target_headings: `[..., A, T]` recorded orientations in radians.
+            target_valid: `[..., A, T]` where the truth is known, unscored neighbours included.
+            scales: Shaped as `pred`, for the Gaussian and Laplace likelihoods.
+
+        >>> tally = protocol("eth_ucy").tally([[[[[3.0, 4.0]]]]], [[[[0.0, 0.0]]]])
+        >>> tally.compute()
+        {'ADE': 5.0, 'FDE': 5.0, 'MSE': 25.0}
+        """
+        inputs = self._checked(
+            Inputs(
+                pred,
+                target,
+                valid,
+                probs,
+                mode_valid,
+                last_position,
+                headings,
+                target_headings,
+                target_valid,
+                scales,
+            )
+        )
+        tally = _tally(self, inputs, self._checked_groups(groups, inputs.target.shape[:-2]))
+        on_host = isinstance(inputs.probs, np.ndarray) and not isinstance(tally.counts.low, jax.core.Tracer)
+        if on_host and (count := tally.counter(INVALID_PROBS)):
+            raise InputError(f"{count} agents have invalid probs: {self.probability_rule}")
+        return tally
+
+    def measure(self, pred: Any, target: Any, valid: Any = None, **arrays: Any) -> Measurements:
+        """What `tally` adds up: `.metrics[key]` for each agent or scene. It takes no `groups`."""
+        return _measure(self, self._checked(Inputs(pred, target, valid, **arrays)))
+
+    @property
+    def probability_rule(self) -> str:
+        """What probabilities must be, for messages."""
+        return {
+            "normalised": "they must lie in [0, 1] and sum to 1 (apply softmax to logits)",
+            "weights": "they must lie in [0, 1] and not all be 0 (apply softmax to logits)",
+            "scores": "they must be finite",
+        }[self.probabilities]
+
+    def _checked(self, given: Inputs) -> Inputs:
+        pred, target, valid = checked_paths(*given[:3], modes=True, agents=True)
+        inputs = Inputs(pred, target, valid, *map(as_array, given[3:]))
+        per_mode = pred.shape[: -3 - self.joint] + pred.shape[-3:-2]
+        expected = {
+            "probs": per_mode,
+            "mode_valid": per_mode,
+            "last_position": target.shape[:-2] + target.shape[-1:],
+            "headings": pred.shape[:-1],
+            "target_headings": target.shape[:-1],
+            "target_valid": target.shape[:-1],
+            "scales": pred.shape,
+        }
+        for name, shape in expected.items():
+            check_shape(name, getattr(inputs, name), shape, f"pred of shape {pred.shape}")
+        together = any(MEASURES[name].pairs for name in self.metrics)
+        pred, target, last = narrowed(
+            [pred, target, inputs.last_position], target, valid, own_axes=target.ndim - 2 - together
+        )
+        return inputs._replace(pred=pred, target=target, last_position=last)
+
+    def _checked_groups(self, groups: Any, agents: tuple[int, ...]) -> dict[str, Any]:
+        names = [name for name, _ in self.slices]
+        if not isinstance(groups, Mapping):
+            groups = {} if groups is None else {names[0] if len(names) == 1 else "groups": groups}
+        if set(groups) != set(names):
+            raise InputError(
+                f"groups has {sorted(groups)}, but the protocol slices by {names}: "
+                "name each slicing's labels with protocol.by(name=[...]), and give groups for each"
+            )
+        groups = {name: as_array(labels) for name, labels in groups.items()}
+        for name, labels in groups.items():
+            check_shape(f"groups[{name!r}]", labels, agents, "one label for each agent")
+            if labels.dtype.kind not in "iub":
+                raise InputError(
+                    f"groups[{name!r}] must hold integers that index its labels, not {labels.dtype}"
+                )
+        return groups
+
+
+def protocol(name: str, **changes: Any) -> Protocol:
+    """A benchmark's protocol by name, with any fields changed.
+
+    >>> protocol("av2", miss_threshold_m=1).signature.split("|")[0]
+    'protocol:av2(miss_threshold_m=1.0)'
+    """
+    if name not in PRESETS:
+        raise InputError(f"unknown protocol {name!r}: choose from {', '.join(PRESETS)}")
+    return Protocol(name, **PRESETS[name]).replace(**changes)
+
+
+@jax.jit(static_argnums=0)
+def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
+    masks = {name: getattr(inputs, name) for name in ("mode_valid", "target_valid")}
+    inputs = inputs._replace(
+        valid=as_mask(inputs.valid, inputs.target.shape[:-1]),
+        **{name: mask.astype(bool) for name, mask in masks.items() if mask is not None},
+    )
+    if rules.joint:
+        worlds = {name: getattr(inputs, name) for name in ("probs", "mode_valid")}
+        inputs = inputs._replace(**{name: a[..., None, :] for name, a in worlds.items() if a is not None})
+    return plan.measure(rules, inputs)
+
+
+@jax.jit(static_argnums=0)
+def _tally(rules: Protocol, inputs: Inputs, groups: dict[str, Array]) -> Tally:
+    return Tally.of(plan.layout(rules, *inputs.pred.shape[-3:-1]), _measure(rules, inputs), groups)

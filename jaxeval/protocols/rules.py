@@ -1,0 +1,94 @@
+"""The choices on which benchmarks differ."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from jaxeval.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """The fields of a `Protocol`. Every one but `slices` and `by_step` enters the signature.
+
+    Attributes:
+        name: The preset that it is, or was derived from.
+        metrics: Names from `jaxeval.protocols.measures.MEASURES`.
+        top_k: Score the k most probable modes, for each k. Empty scores all and names their number.
+        max_modes: With an empty `top_k`, keep this many. More need probabilities, unless a metric
+            reads them as samples, when the first ones are kept.
+        joint: Mode k of every agent is one world, with one probability for the scene.
+        horizons: Also score the first n steps alone, for each n, as "key@n".
+        final_step: "last_valid" takes FDE at an agent's last valid step. "required" leaves out agents
+            that are not valid at the horizon.
+        ade_mode: minADE is the "independent" minimum, or the ADE of the "best_fde" mode.
+        brier_mode: The Brier penalty is that of the "best_fde" mode, or the sum is a "joint_minimum".
+        miss_threshold_m: A miss is further off than this.
+        miss_rule: A miss is judged at the "final" step, or by the "peak" distance over time.
+        miss_inclusive: The threshold itself is a miss.
+        probabilities: They are "normalised" to sum to 1, "weights" in [0, 1] that are divided by
+            their sum, or "scores" that only rank.
+        probability_ties: The "first" or the "last" of equally probable modes ranks higher.
+        always_rank: Rank the modes even when all are kept, so that ties in FDE go to the more probable.
+        collision_threshold_m: Agents closer than this collide.
+        dt: Seconds between steps.
+        unit: The unit of positions and thresholds.
+        by_step: Also report the error at each step.
+        slices: For each key of `groups`, the names of labels 0, 1 and so on. Others are in no slice.
+    """
+
+    name: str
+    metrics: tuple[str, ...]
+    top_k: tuple[int, ...] = ()
+    max_modes: int | None = None
+    joint: bool = False
+    horizons: tuple[int, ...] = ()
+    final_step: Literal["last_valid", "required"] = "last_valid"
+    ade_mode: Literal["independent", "best_fde"] = "independent"
+    brier_mode: Literal["best_fde", "joint_minimum"] = "best_fde"
+    miss_threshold_m: float = 2.0
+    miss_rule: Literal["final", "peak"] = "final"
+    miss_inclusive: bool = False
+    probabilities: Literal["normalised", "weights", "scores"] = "normalised"
+    probability_ties: Literal["first", "last"] = "first"
+    always_rank: bool = False
+    collision_threshold_m: float = 0.2
+    dt: float = 0.1
+    unit: str = "m"
+    by_step: bool = False
+    slices: Any = ()
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = _normalised(field.name, field.type, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+
+
+def _normalised(name: str, kind: Any, value: Any) -> Any:
+    """The checked value in one hashable form, so that equal rules compare and sign as equal."""
+    if name == "slices":
+        pairs = value.items() if isinstance(value, Mapping) else value
+        value = tuple((str(key), tuple(map(str, labels))) for key, labels in pairs)
+        sound = all(len(set(labels)) == len(labels) for _, labels in value)
+        wanted = "distinct labels"
+    elif typing.get_origin(kind) is Literal:
+        sound, wanted = value in typing.get_args(kind), " or ".join(typing.get_args(kind))
+    elif typing.get_origin(kind) is tuple:
+        value = tuple(dict.fromkeys([value] if isinstance(value, int | str) else value))
+        sound = bool(value) if name == "metrics" else all(isinstance(n, int) and n > 0 for n in value)
+        wanted = "at least one name" if name == "metrics" else "whole numbers above 0"
+    elif kind is float:
+        sound, wanted = isinstance(value, int | float) and 0 < value < math.inf, "a number above 0"
+        value = float(value) if sound else value
+    elif name == "max_modes":
+        sound, wanted = (
+            value is None or (isinstance(value, int) and value > 0),
+            "a whole number above 0, or None",
+        )
+    else:
+        sound, wanted = isinstance(value, kind), f"a {kind.__name__}"
+    if not sound:
+        raise InputError(f"{name} must be {wanted}, not {value!r}")
+    return value

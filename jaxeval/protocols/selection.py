@@ -1,0 +1,230 @@
+"""What metrics share within one batch: the errors, the kept modes and the best of them.
+
+Each is computed on first use, so a protocol pays only for what its metrics read.
+"""
+
+import dataclasses
+from functools import cached_property
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxeval.errors import InputError
+from jaxeval.metrics.displacement import world_errors
+from jaxeval.metrics.distance import distance, widen
+from jaxeval.metrics.masked import Masked, take_along
+from jaxeval.metrics.reduction import PathErrors, path_errors
+from jaxeval.protocols.rules import Rules
+
+_SUM_TOLERANCE = 1e-3
+
+
+class Inputs(NamedTuple):
+    """The arrays of `Protocol.tally`. If joint, `probs` and `mode_valid` have an agent axis of 1."""
+
+    pred: Array
+    target: Array
+    valid: Array
+    probs: Array | None = None
+    mode_valid: Array | None = None
+    last_position: Array | None = None
+    headings: Array | None = None
+    target_headings: Array | None = None
+    target_valid: Array | None = None
+    scales: Array | None = None
+
+    def first(self, steps: int) -> "Inputs":
+        """The first steps alone."""
+        points = {name: getattr(self, name) for name in ("pred", "target", "scales")}
+        flags = {
+            name: getattr(self, name) for name in ("valid", "headings", "target_headings", "target_valid")
+        }
+        return self._replace(
+            **{name: array[..., :steps, :] for name, array in points.items() if array is not None},
+            **{name: array[..., :steps] for name, array in flags.items() if array is not None},
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Errors:
+    """All modes of a batch, up to one horizon. `whole` is the full horizon, if this is a shorter one."""
+
+    rules: Rules
+    inputs: Inputs
+    whole: "Errors | None" = None
+
+    @cached_property
+    def paths(self) -> PathErrors:
+        return path_errors(*self.inputs[:3], self.rules.miss_rule == "peak")
+
+    @cached_property
+    def scored(self) -> Array:
+        has_step = self.paths.steps > 0
+        return has_step & self.inputs.valid[..., -1] if self.rules.final_step == "required" else has_step
+
+    @cached_property
+    def valid(self) -> Array:
+        return self.inputs.valid & self.scored[..., None]
+
+    @cached_property
+    def counted(self) -> Array:
+        """`[..., A or 1, K]` the modes that exist."""
+        if self.inputs.mode_valid is not None:
+            return self.inputs.mode_valid
+        return jnp.ones((*[1] * self.scored.ndim, self.inputs.pred.shape[-3]), bool)
+
+    @cached_property
+    def probs(self) -> Array | None:
+        """0 for modes that do not exist. A lone mode is certain."""
+        if self.inputs.probs is None:
+            return jnp.ones(self.counted.shape, jnp.float32) if self.counted.shape[-1] == 1 else None
+        return jnp.where(self.counted, widen(self.inputs.probs), 0)
+
+    @cached_property
+    def non_finite(self) -> Array:
+        """An agent with no mode at all has no finite forecast either."""
+        return (self.counted & ~(self.paths.total < jnp.inf)).any(axis=-1) | ~self.counted.any(axis=-1)
+
+    @cached_property
+    def invalid_probs(self) -> Array:
+        if self.inputs.probs is None or self.probs is None:
+            return jnp.zeros_like(self.scored)
+        if self.rules.probabilities == "scores":
+            sound = jnp.isfinite(self.probs).all(axis=-1)
+        else:
+            dtype = self.inputs.probs.dtype
+            slack = max(
+                _SUM_TOLERANCE, 2 * float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else 0
+            )
+            total = jnp.where((self.probs >= 0) & (self.probs <= 1 + slack), self.probs, -jnp.inf).sum(
+                axis=-1
+            )
+            sound = jnp.abs(total - 1) <= slack if self.rules.probabilities == "normalised" else total > 0
+        return self.scored & ~sound
+
+    @cached_property
+    def broken(self) -> Array:
+        """Agents whose errors are NaN, and who miss."""
+        return self.whole.broken if self.whole else self.non_finite | self.invalid_probs
+
+    @cached_property
+    def ranking(self) -> Array:
+        """Mode indices, most probable first, as far as any metric needs them."""
+        modes = self.counted.shape[-1]
+        if self.probs is None:
+            raise InputError(
+                f"protocol {self.rules.name} ranks the modes, and {modes} came with no probabilities: "
+                "give probs"
+            )
+        scores = lax.stop_gradient(jnp.where(self.counted, self.probs, -jnp.inf))
+        if self.rules.probability_ties == "last":
+            scores = scores[..., ::-1]
+        depths = self.rules.top_k or (self.rules.max_modes or modes,)
+        depth = modes if self.rules.always_rank else max(k for k in (1, *depths) if k < modes)
+        order = scores.argmax(axis=-1, keepdims=True) if depth == 1 else lax.top_k(scores, depth)[1]
+        return modes - 1 - order if self.rules.probability_ties == "last" else order
+
+    def per_agent(self, value: Array, *, if_broken: float = jnp.nan) -> Masked:
+        return Masked.where(self.scored, jnp.where(self.broken, if_broken, value))
+
+    def per_scene(self, value: Array) -> Masked:
+        broken = (self.scored & self.broken).any(axis=-1)
+        return Masked.where(self.scored.any(axis=-1), jnp.where(broken, jnp.nan, value))
+
+    def marked(self, result: Masked) -> Masked:
+        """Another kernel's per-agent result, with broken agents as NaN."""
+        valid = self.scored & (result.valid | self.broken)
+        return Masked.where(valid, jnp.where(self.broken, jnp.nan, result.value))
+
+
+@dataclasses.dataclass(frozen=True)
+class Top:
+    """The k modes that count. Errors are `[..., A, k]`, and infinite for modes that do not exist."""
+
+    errors: Errors
+    k: int
+    unranked: bool = False  # the modes are samples, of which the first k will do
+
+    @cached_property
+    def order(self) -> Array | None:
+        """Indices of the kept modes, or None where they are simply the first k."""
+        errors, modes = self.errors, self.errors.counted.shape[-1]
+        ranks = self.k < modes or (errors.rules.always_rank and errors.inputs.probs is not None and modes > 1)
+        if not ranks or (self.unranked and errors.probs is None):
+            return None
+        return errors.ranking[..., : self.k]
+
+    def keep(self, per_mode: Array) -> Array:
+        if self.order is None:
+            return per_mode[..., : self.k]
+        return jnp.take_along_axis(
+            per_mode, self.order, -1, mode="promise_in_bounds", wrap_negative_indices=False
+        )
+
+    def _error(self, per_mode: Array) -> Array:
+        return self.keep(jnp.where(self.errors.counted, per_mode, jnp.inf))
+
+    @cached_property
+    def ade(self) -> Array:
+        return self._error(self.errors.paths.average)
+
+    @cached_property
+    def fde(self) -> Array:
+        return self._error(self.errors.paths.final)
+
+    @cached_property
+    def miss_distance(self) -> Array:
+        return self.fde if self.errors.paths.peak is None else self._error(self.errors.paths.peak)
+
+    @cached_property
+    def probs(self) -> Array:
+        """Divided by their sum over the kept modes."""
+        if self.errors.probs is None:
+            raise InputError(
+                f"protocol {self.errors.rules.name} scores probabilities, and none came: give probs"
+            )
+        kept = self.keep(self.errors.probs)
+        total = kept.sum(axis=-1, keepdims=True)
+        return kept / jnp.where(total > 0, total, 1)
+
+    def worlds(self, per_agent: Array) -> Array:
+        """`[..., k]`. Broken agents are left out, so that they cannot steer the others' world."""
+        return world_errors(per_agent, self.errors.scored & ~self.errors.broken).value
+
+    @cached_property
+    def world_ade(self) -> Array:
+        return self.worlds(self.ade)
+
+    @cached_property
+    def world_fde(self) -> Array:
+        return self.worlds(self.fde)
+
+    @cached_property
+    def best_world(self) -> Array:
+        return self.world_fde.argmin(axis=-1)
+
+    @cached_property
+    def best(self) -> Array:
+        """`[..., A]` the kept mode with the smallest FDE: the agent's own, or its scene's if joint."""
+        if self.errors.rules.joint:
+            return jnp.broadcast_to(self.best_world[..., None], self.errors.scored.shape)
+        return self.fde.argmin(axis=-1)
+
+    def at_best(self, kept: Array) -> Array:
+        return kept[..., 0] if kept.shape[-1] == 1 else take_along(kept, self.best)
+
+    def best_of(self, per_mode: Array, axis: int) -> Array:
+        """The best mode's share of an input, whose modes lie along `axis`."""
+        if per_mode.shape[axis] == 1:
+            return per_mode.squeeze(axis)
+        return take_along(per_mode, self.best if self.order is None else self.at_best(self.order), axis)
+
+    @cached_property
+    def best_path(self) -> Array:
+        return self.best_of(self.errors.inputs.pred, -3)
+
+    @cached_property
+    def by_step(self) -> Masked:
+        distances = distance(self.best_path, self.errors.inputs.target)
+        return Masked.where(self.errors.valid, jnp.where(self.errors.broken[..., None], jnp.nan, distances))
