@@ -16,15 +16,17 @@ class Schema:
 
     Attributes:
         names: For each field, the other header names that mean it, separated by spaces.
-        required: The fields that must be there. "frame|time" asks for either.
+        required: The fields that must be there. "frame|time" takes the first that is.
         by_position: The fields in order, for each width that a table with no header may have. "-" is unread.
         text: The fields that hold labels. The others hold numbers.
+        choosable: Whether its reader has a `columns` option, which messages then suggest.
     """
 
     names: Mapping[str, str]
     required: tuple[str, ...]
     by_position: tuple[str, ...]
     text: tuple[str, ...] = ()
+    choosable: bool = False
 
     def parse(self, columns: str | Chosen | None) -> Chosen:
         """The user's choice, from a mapping or from text such as "frame=t,id=track,x=0,heading="."""
@@ -72,32 +74,40 @@ class Schema:
     def by_name(self, header: Sequence[str], chosen: Chosen, place: str) -> dict[str, int]:
         """Each field's column under this header."""
         found = self.matches(header, chosen)
+        remedy = ", or say which is which with --columns, as in x=east,y=3" if self.choosable else ""
         if missing := self.missing(found, chosen):
             raise InputError(
                 f"{place}: no column for {', '.join(missing)} among {', '.join(header)[:200]}. "
-                "Rename them, or say which is which with columns, such as x=east,y=3"
+                f"Rename the columns{remedy}"
             )
+        for fields in self.required:
+            for spare in [field for field in fields.split("|") if field in found][1:]:
+                del found[spare]
         for field, indices in found.items():
             if len(indices) > 1:
-                raise InputError(
-                    f"{place}: both {header[indices[0]]!r} and {header[indices[1]]!r} could be {field}. "
-                    f"Choose with columns, such as {field}={indices[0]}"
-                )
+                one, other = header[indices[0]], header[indices[1]]
+                raise InputError(f"{place}: both {one!r} and {other!r} could be {field}. Rename one{remedy}")
         return _distinct({field: indices[0] for field, indices in found.items()}, place)
 
-    def without_header(self, width: int, chosen: Chosen, place: str) -> dict[str, int]:
-        """Each field's column in a table of `width` columns."""
+    def without_header(self, row: Sequence[object], chosen: Chosen, place: str) -> dict[str, int]:
+        """Each field's column in a table that starts with this row."""
+        width = len(row)
         for field, name in chosen.items():
             if isinstance(name, str) or not 0 <= (name or 0) < width:
                 raise InputError(f"{place}: no column {name!r} for {field}, among {width} with no header")
         found = {field: index for field, index in chosen.items() if isinstance(index, int)}
         if self.missing(found, {}):
-            usual = next((order.split() for order in self.by_position if len(order.split()) == width), [])
+            orders = [order.split() for order in self.by_position if len(order.split()) == width]
+            # Of two orders with one width, the second is for a last column of words.
+            usual = orders[-1 if re.match(r"[^\W\d]", str(row[-1])) else 0] if orders else []
             wanted = self._open_fields(chosen)
             found |= {field: index for index, field in enumerate(usual) if field in wanted}
         if self.missing(found, {}):
             expected = " or ".join(f"{len(order.split())} ({order})" for order in self.by_position)
-            raise InputError(f"{place}: {width} columns and no header; expected {expected}")
+            remedy = (
+                ". Say which is which with --columns, as in frame=0,id=1,x=2,y=3" if self.choosable else ""
+            )
+            raise InputError(f"{place}: {width} columns and no header; expected {expected}{remedy}")
         return _distinct(found, place)
 
     def _open_fields(self, chosen: Chosen) -> list[str]:

@@ -14,7 +14,7 @@ from jaxeval.data.windows import windowed
 DT = 0.4
 CREDIT = "Data: ETH by Pellegrini et al. (ICCV 2009)."
 # The velocity columns are central differences, which hold the future, so they are never read.
-_SCHEMA = Schema(
+SCHEMA = Schema(
     names={"frame": "frame_number", "id": "pedestrian_id", "x": "pos_x", "y": "pos_y"},
     required=("frame", "id", "x", "y"),
     by_position=("frame id x - y - - -",),
@@ -29,7 +29,7 @@ def read(data: Path | None, *, windows: str = "complete", obs_len: int = 8, pred
     """A row for each obsmat.txt, named after its folder: seq_eth is `eth` and seq_hotel is `hotel`."""
     rows, others = {}, []
     for name, path in find_files(data, "eth_original", "obsmat.txt").items():
-        table = read_table(path, _SCHEMA)
+        table = read_table(path, SCHEMA)
         frame, agent, position = table.whole("frame"), table.whole("id"), table.points()
         release = _RELEASES.get(path.absolute().parent.name)
         if release is None or not release.matches(np.column_stack([frame, agent, position]), path):

@@ -53,7 +53,7 @@ _RELEASES = {
     "students003": Release(17953, "c73cbb2f3754", "2a844ba7e06b", "30f2f163c5ee"),
     "uni_examples": Release(2747, "9dc0c140cc49", "f265fc959302", "c9d699fed8d2"),
 }
-_SCHEMA = Schema(
+SCHEMA = Schema(
     names={"frame": "frame_id", "id": "agent_id ped ped_id track_id", "x": "pos_x", "y": "pos_y"},
     required=("frame", "id", "x", "y"),
     by_position=("frame id x y",),
@@ -119,7 +119,7 @@ class Files:
         raise InputError(f"{self.path} has no {name}.txt")
 
     def read(self, path: Path) -> Recording:
-        table = read_table(path, _SCHEMA)
+        table = read_table(path, SCHEMA)
         frame, agent, position = table.whole("frame"), table.whole("id"), table.points()
         release = _RELEASES.get(path.stem)
         values = np.column_stack([frame, agent, position])

@@ -1,6 +1,5 @@
 """Prediction files for any data set: the .npz layout, a long table, or the data set's own format."""
 
-import dataclasses
 import math
 import zipfile
 import zlib
@@ -84,6 +83,10 @@ def _read_npz(path: Path, data: Dataset) -> Predictions:
             for name in members.keys() if steps == data.info.pred_len else members.keys() & set(_ROW_KEYS):
                 with archive.open(members[name]) as file:
                     arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+                if arrays[name].dtype.kind == "S":
+                    arrays[name] = np.strings.decode(arrays[name])
+                elif name == "mode_valid":
+                    arrays[name] = arrays[name].astype(bool)
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
@@ -100,10 +103,9 @@ def _read_npz(path: Path, data: Dataset) -> Predictions:
 
 def _stand_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str, path: Path) -> np.ndarray:
     with archive.open(member) as file:
-        if np.lib.format.read_magic(file) == (1, 0):
-            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        else:
+        if np.lib.format.read_magic(file) != (1, 0):
             raise InputError(f"{path}: {name} is not a plain array")
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
     if dtype.hasobject:
         raise InputError(
             f"{path}: {name} holds Python objects, which are never loaded. Save it as numbers or str"
@@ -123,7 +125,4 @@ def _assemble(path: Path, arrays: dict[str, np.ndarray]) -> Predictions:
     fields: dict[str, np.ndarray] = {"recording": np.asarray(""), **arrays}
     if fields["recording"].ndim == 0:
         fields["recording"] = np.broadcast_to(fields["recording"], positions.shape[:1])
-    predictions = Predictions(str(path), frame=fields.pop("frame", None), **fields)
-    if predictions.mode_valid is not None and predictions.mode_valid.flags.writeable:
-        return dataclasses.replace(predictions, mode_valid=predictions.mode_valid.astype(bool))
-    return predictions
+    return Predictions(str(path), frame=fields.pop("frame", None), **fields)

@@ -13,7 +13,7 @@ from jaxeval.data.windows import windowed
 FRAMES_PER_SECOND = 30
 CREDIT = "Data: Stanford Drone by Robicquet et al. (ECCV 2016), CC BY-NC-SA 3.0."
 PIXELS = "Distances are in pixels, whose size differs between videos."
-_SCHEMA = Schema(
+SCHEMA = Schema(
     names={
         "id": "track_id",
         "type": "label",
@@ -32,7 +32,7 @@ def read(
     check_every(every)
     types, recordings = Types(), []
     for name, path in find_files(data, "sdd", "annotations.txt").items():
-        table = read_table(path, _SCHEMA)
+        table = read_table(path, SCHEMA)
         table = table.take((table.whole("frame") % every == 0) & (table.whole("lost") == 0))
         centre = (table.points("xmin", "ymin") + table.points("xmax", "ymax")) / 2
         frame, agent, labels = table.whole("frame"), table.whole("id"), types.labels(table)

@@ -8,8 +8,10 @@ from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
 from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
+from jaxeval.limits import check_limit
 
 DT = 0.4
+MAX_FRAMES = 1_000_000
 _RADIUS_M = 10.0
 _ARRIVALS_PER_FRAME = 0.3
 _RELAXATION_S = 1.0
@@ -42,6 +44,9 @@ def read(
 
 def simulate(*, seed: int = 0, frames: int = 600) -> Recording:
     """People enter on a circle, make for a point across it, repel each other, and leave on arrival."""
+    if seed < 0 or frames < 1:
+        raise InputError(f"the simulation needs a seed from 0 and at least 1 frame, not {seed} and {frames}")
+    check_limit(frames, MAX_FRAMES, "simulated frames")
     random = np.random.default_rng(seed)
     rush = 1 + 0.9 * np.sin(np.arange(frames) / 40)  # so that agent counts are ragged
     entry = np.repeat(np.arange(frames), random.poisson(_ARRIVALS_PER_FRAME * rush))

@@ -30,7 +30,7 @@ def read_table(data: Any, schema: Schema, columns: str | Chosen | None = None) -
             raise InputError(f"a table needs named columns or the shape [rows, columns], not {data.shape}")
         data, keys = data.T, list(range(data.shape[1]))
     if keys == list(range(len(keys))):
-        fields = schema.without_header(len(keys), chosen, source)
+        fields = schema.without_header([next(iter(data[key]), None) for key in keys], chosen, source)
     else:
         fields = schema.by_name([str(key) for key in keys], chosen, source)
     return _table(source, schema, {field: data[keys[i]] for field, i in fields.items()}, _labels)

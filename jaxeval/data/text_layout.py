@@ -11,6 +11,7 @@ from jaxeval.errors import InputError
 
 HEAD_LINES = 200
 MAX_LINE_CHARACTERS = 100_000
+COMMENT = re.compile(r"#(\s|$)")
 _SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of spaces and tabs
 _NUMBER = re.compile(r"\s*[-+\u2212]?(\d+([.,]\d+|\.)?|\.\d+)([eE][-+]?\d+)?\s*")
 _UNITS = {"", "m", "s", "rad"}
@@ -47,11 +48,13 @@ def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str
             )
         if first_row is not None and not re.search(r"[^\W\deE]", line):
             continue  # with no letters it is no header
-        splits = {separator: _cells(line.lstrip("#% "), separator) for separator in _SEPARATORS}
+        span = next((n for n in (1, 2, 3, 4) if "".join(head[index : index + n]).count('"') % 2 == 0), 1)
+        text = "".join(head[index : index + span]).lstrip("# ")  # a quoted cell may hold line breaks
+        splits = {separator: _cells(text, separator) for separator in _SEPARATORS}
         for separator, cells in splits.items():
             if _is_header(cells, schema, chosen):
-                return _under_header(head, index, separator, cells, schema, chosen, source)
-        if first_row is None and not line.startswith(("#", "%")):
+                return _under_header(head, index, span, separator, cells, schema, chosen, source)
+        if first_row is None and not COMMENT.match(line):
             # Between equals, a separator that leaves no empty cell wins: tabs may only align columns.
             separator = max(splits, key=lambda s: (_count_numbers(splits[s]), all(splits[s])))
             if _is_row(splits[separator]):
@@ -66,23 +69,23 @@ def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str
             + ", ".join(schema.required).replace("|", " or ")
         )
     index, separator = first_row
-    width = len(_cells(head[index], separator))
+    row = _cells(head[index], separator)
+    width = len(row)
     numbered = {field: name for field, name in chosen.items() if isinstance(name, int)}
     if schema.missing(numbered, chosen):
         # Columns are never taken by position from under a header that may order them otherwise.
         for i, line in above:
-            cells = _cells(line.lstrip("#% "), separator)
-            as_wide = i == above[-1][0] and len(cells) == width and all(cells[1:]) and line[0] not in "#%"
+            cells = _cells(line.lstrip("# "), separator)
+            as_wide = i == above[-1][0] and len(cells) == width and all(cells[1:]) and not COMMENT.match(line)
             if as_wide or len(schema.matches(cells, {})) >= 2:
                 schema.by_name(cells, chosen, f"{source}, line {i + 1}")
-    return Layout(
-        separator, index, width, schema.without_header(width, chosen, f"{source}, line {index + 1}")
-    )
+    return Layout(separator, index, width, schema.without_header(row, chosen, f"{source}, line {index + 1}"))
 
 
 def _under_header(
     head: Sequence[str],
     index: int,
+    span: int,
     separator: str | None,
     header: list[str],
     schema: Schema,
@@ -95,9 +98,9 @@ def _under_header(
         numeric = [column for field, column in fields.items() if field not in schema.text]
         if len(cells) == len(header) and all(_NUMBER.fullmatch(cells[column]) for column in numeric):
             raise InputError(f"{source}, line {i + 1}: a row of data above the header on line {index + 1}")
-    below = _cells(head[index + 1], separator) if index + 1 < len(head) else []
+    below = _cells(head[index + span], separator) if index + span < len(head) else []
     units = bool(below) and all(plain(cell) in _UNITS for cell in below)
-    return Layout(separator, index + 1 + units, len(header), fields)
+    return Layout(separator, index + span + units, len(header), fields)
 
 
 def _cells(line: str, separator: str | None) -> list[str]:

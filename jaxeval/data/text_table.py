@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxeval.data.columns import Chosen, Schema
 from jaxeval.data.table import MAX_FILE_BYTES, MAX_ROWS, Labels, Table
-from jaxeval.data.text_layout import HEAD_LINES, Layout, date_in_seconds, find_layout, split_rows
+from jaxeval.data.text_layout import COMMENT, HEAD_LINES, Layout, date_in_seconds, find_layout, split_rows
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
@@ -136,10 +136,9 @@ class _Parser:
         return Table(self.source, columns, labels, np.concatenate(self.lines))
 
     def _is_comment(self, cells: list[str]) -> bool:
-        """A first column of text may hold an id such as "#7", so there a comment must have another width."""
-        return cells[0].startswith(("#", "```")) and (
-            len(cells) != self.layout.width or all(self.layout.fields[field] for field in self.code_of)
-        )
+        """A full row that starts with "#N/A" or the id "#7" is data."""
+        marked = cells[0].startswith(("#", "```")) and len(cells) != self.layout.width
+        return marked or bool(COMMENT.match(cells[0]))
 
     def _add_labels(self, field: str, cells: Sequence[str]) -> None:
         self.parts[field].append(

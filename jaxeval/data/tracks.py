@@ -34,8 +34,9 @@ SCHEMA = Schema(
         "recording": "recording_id scene scene_id scenario scenario_id sequence video",
     },
     required=("frame|time", "id", "x", "y"),
-    by_position=("frame id x y", "frame id x y heading", "frame id x y heading type"),
+    by_position=("frame id x y", "frame id x y heading", "frame id x y type", "frame id x y heading type"),
     text=("id", "type", "recording"),
+    choosable=True,
 )
 _SAME_STEP = 0.02
 _LONGEST_STEP_S = 2.0
@@ -77,6 +78,8 @@ def read(
             recordings.append(recording.thinned(every) if every > 1 else recording)
             steps += [step] if math.isfinite(step.size) else []
     dt = _seconds_between_samples(steps, dt)
+    strides = sorted({int(step.size) for step in steps if not step.is_time})
+    spacing = f"The table's samples are {' or '.join(map(str, strides[:5]))} frames apart, taken as {dt:g} s."
     recordings, slices = types.finish(recordings)
     return windowed(
         {"all": recordings},
@@ -89,6 +92,7 @@ def read(
         unit=unit,
         slices=slices,
         options={"dt": dt, "every": every, "columns": columns},
+        notes=(spacing,) if strides not in ([], [1]) else (),
     )
 
 
@@ -118,7 +122,7 @@ class Types:
         if "type" not in table:
             return {}
         codes, names = table.labels["type"]
-        folded = [unicodedata.normalize("NFKC", str(name)).casefold() for name in names.tolist()]
+        folded = [unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".") for name in names.tolist()]
         ours = [self._code_of.setdefault(name, len(self._code_of)) if name else -1 for name in folded]
         check_limit(len(self._code_of), MAX_TYPES, f"types in {table.source}")
         return {"type": np.array(ours, np.int8)[codes]}

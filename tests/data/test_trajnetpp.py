@@ -1,0 +1,160 @@
+import json
+
+import numpy as np
+import pytest
+
+import jaxeval
+from jaxeval import InputError
+from jaxeval.data import trajnetpp
+from jaxeval.data.ndjson import read_ndjson
+from jaxeval.data.prediction_files import read_predictions
+from jaxeval.data.predictions import MatchedPredictions
+from tests.data.helpers import agents_of, walk, write
+
+FRAMES = range(100, 310, 10)
+TRACKS = walk(5, FRAMES) + walk(2, FRAMES[:3]) + walk(3, FRAMES[8:15]) + walk(4, FRAMES[9:]) + walk(9, FRAMES)
+
+
+def scene(number, primary, **changes):
+    return {"scene": {"id": number, "p": primary, "s": 100, "e": 300, "fps": 2.5, "tag": [3, [2]]} | changes}
+
+
+def track(row, **more):
+    return {"track": dict(zip("fpxy", row, strict=True)) | more}
+
+
+def ndjson(path, items, **style):
+    return write(path, "".join(json.dumps(item, **style) + "\n" for item in items))
+
+
+def truth(path, scenes=None, rows=TRACKS):
+    return ndjson(path, [*(scenes or [scene(0, 5), scene(1, 9, tag=[1, []])]), *map(track, rows)])
+
+
+def forecasts(modes=1):
+    return [
+        track((frame, agent, frame + mode, agent), prediction_number=mode, scene_id=number)
+        for number, agent in ((0, 5), (1, 9))
+        for mode in range(modes)
+        for frame in FRAMES[9:]
+    ]
+
+
+def test_a_scene_has_its_primary_and_the_neighbours_seen_while_observing(tmp_path):
+    data = jaxeval.prepare("trajnetpp", truth(tmp_path / "a.ndjson"))
+    batch = next(data.batches(2))
+    assert (data.info.protocol, data.info.obs_len, data.info.pred_len, data.info.dt) == (
+        "trajnetpp",
+        9,
+        12,
+        0.4,
+    )
+    assert (batch.recording.tolist(), batch.frame.tolist()) == (["a/0", "a/1"], [180, 180])
+    assert batch.agent_id[:, :5].tolist() == [[5, 2, 3, 9, 0], [9, 2, 3, 5, 0]]
+    assert np.argwhere(batch.scored).tolist() == [[0, 0], [1, 0]]
+    assert batch.target_valid[0, :4].sum(axis=1).tolist() == [12, 0, 6, 12]
+    assert [trajnetpp.TAGS[tag] for tag in batch.groups["tag"][:, 0]] == ["interacting", "static"]
+
+
+def test_scenes_equal_the_official_readers(real_data, monkeypatch):
+    tools = pytest.importorskip("trajnetplusplustools")
+    monkeypatch.setattr(trajnetpp, "_CHUNK_POINTS", 5000)
+    path, expected = real_data / "trajnetpp/biwi_hotel.ndjson", {}
+    for number, paths in tools.Reader(path, scene_type="paths").scenes():
+        for rows, points in zip(paths, tools.Reader.paths_to_xy(paths).swapaxes(0, 1), strict=True):
+            if rows[0].frame < paths[0][9].frame:
+                expected[f"biwi_hotel/{number}", paths[0][8].frame, rows[0].pedestrian] = points
+    found = agents_of(jaxeval.prepare("trajnetpp", path))
+    assert found.keys() == expected.keys()
+    np.testing.assert_allclose([found[key][1] for key in expected], list(expected.values()), atol=1e-5)
+
+
+def test_any_json_spelling_reads_like_the_official_one(tmp_path):
+    items = [scene(0, 5), *forecasts(), track((190, 2, np.nan, -0.5), prediction_number=0, scene_id=0)]
+    _, official = read_ndjson(ndjson(tmp_path / "a.ndjson", items))
+    assert official.numbers["y"].tolist() == [5] * 12 + [9] * 12 + [-0.5]
+    for style in ({"separators": (",", ":")}, {"sort_keys": True}):
+        _, other = read_ndjson(ndjson(tmp_path / "b.ndjson", items, **style))
+        np.testing.assert_equal((other.numbers, other.lines), (official.numbers, official.lines))
+
+
+def test_a_test_file_has_no_future(tmp_path):
+    observed = [row for row in TRACKS if row[0] < 190]
+    data = jaxeval.prepare("trajnetpp", truth(tmp_path / "a.ndjson", [scene(0, 5, tag=0)], observed))
+    assert (data.info.has_future, next(data.batches(1)).target_valid.any()) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("scenes", "rows", "message"),
+    [
+        ([scene(0, 5), scene(0, 9)], TRACKS, "line 2: scene 0 appears again"),
+        ([scene(0, 5, e=290)], TRACKS, "line 1: scene 0 does not span 21 even steps"),
+        ([scene(0, 5), scene(1, 77)], TRACKS, "line 2: the primary agent of scene 1 misses a frame"),
+        (None, TRACKS[:-1], "line 2: .*may be cut off"),
+        ([scene(0, 5, tag=[9, []])], TRACKS, "line 1: the tag is 9"),
+        ([scene(0, 5), scene(1, 9, fps=10)], TRACKS, "line 2: fps is 10"),
+        ([{"scene": {"id": 0}}], TRACKS, "line 1: the key 'p' is missing"),
+        ([[1, 2]], TRACKS, "line 1: cut off, or not a scene or a track"),
+        ([track((0, 1, 0, 0))], TRACKS, "has no scene lines"),
+        (None, [], "has no track lines"),
+        (None, [TRACKS[0], *TRACKS], "line 4: agent 5 appears again at frame 100"),
+    ],
+)
+def test_faulty_truth(tmp_path, scenes, rows, message):
+    with pytest.raises(InputError, match=message):
+        jaxeval.prepare("trajnetpp", truth(tmp_path / "a.ndjson", scenes, rows))
+
+
+def test_a_submission_with_neighbours_round_trips(tmp_path):
+    data = jaxeval.prepare("trajnetpp", truth(tmp_path / "a.ndjson"))
+    neighbour = track((200, 3, 1.5, 2.5), prediction_number=0, scene_id=0)
+    found = read_predictions(
+        ndjson(tmp_path / "p.ndjson", [track(TRACKS[0]), neighbour, *forecasts(3)]), data
+    )
+    assert (found.agent_id.tolist(), found.mode_valid.sum(axis=1).tolist()) == ([3, 5, 9], [1, 3, 3])
+    assert np.flatnonzero(~np.isnan(found.positions[0, 0, :, 0])).tolist() == [1]
+    assert found.positions[2, :, 0].tolist() == [[190, 9], [191, 9], [192, 9]]
+    MatchedPredictions(found, data, neighbours=True)
+    trajnetpp.write_predictions(tmp_path / "q.ndjson", found, data)
+    again = read_predictions(tmp_path / "q.ndjson", data)
+    np.testing.assert_equal(again.per_mode(), found.per_mode())
+
+
+def test_a_folder_of_submissions_is_matched_by_file_name(tmp_path):
+    for modes, name in enumerate(("a.ndjson", "b.ndjson"), 1):
+        truth(tmp_path / "truth" / name)
+        ndjson(tmp_path / "ours" / name, forecasts(modes))
+    data = jaxeval.prepare("trajnetpp", tmp_path / "truth")
+    found = read_predictions(tmp_path / "ours", data)
+    assert dict(zip(found.recording, found.mode_valid.sum(axis=1), strict=True)) == {
+        "a/0": 1,
+        "a/1": 1,
+        "b/0": 2,
+        "b/1": 2,
+    }
+    with pytest.raises(InputError, match=r"has no b\.ndjson"):
+        read_predictions(tmp_path / "ours/a.ndjson", data)
+
+
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [
+        (forecasts()[:-1], "agent 9 of scene a/1 at frame 180 has 11 steps, expected 12"),
+        (forecasts()[:12], "no prediction for agent 9 of scene a/1"),
+        (forecasts() * 2, "line 25: agent 5 .* more than once"),
+        ([track((190, 5, 0, 0), prediction_number=0, scene_id=4)], "line 1: scene 4 is not in the data"),
+        ([track((180, 5, 0, 0), prediction_number=0, scene_id=0)], "line 1: frame 180 is not one of the 12"),
+        ([track((190, 5, 0, 0), prediction_number=10**9, scene_id=0)], "modes in .*the limit"),
+        (
+            [*forecasts()[1:], track((190, 5, np.nan, 0), prediction_number=0, scene_id=0)],
+            "agent 5 .* not finite",
+        ),
+        ([track(TRACKS[0])], "holds no predictions"),
+    ],
+)
+def test_faulty_submissions(tmp_path, items, message):
+    data = jaxeval.prepare("trajnetpp", truth(tmp_path / "a.ndjson"))
+    with pytest.raises(InputError, match=message):
+        MatchedPredictions(
+            read_predictions(ndjson(tmp_path / "p.ndjson", items), data), data, neighbours=True
+        )
