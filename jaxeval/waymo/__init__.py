@@ -1,15 +1,8 @@
-"""The Waymo Open Motion Dataset's official metrics, for marginal and interaction prediction."""
+"""The Waymo Open Motion Dataset's official metrics and files, for marginal and interaction prediction.
 
-from jaxeval.waymo.config import MotionConfig, StepConfig
-from jaxeval.waymo.groups import OBJECT_TYPES
-from jaxeval.waymo.metrics import motion_metrics, motion_state
-from jaxeval.waymo.state import MotionState
+The names in `__init__.pyi` load on first use, so the metrics need no protobuf.
+"""
 
-__all__ = [
-    "OBJECT_TYPES",
-    "MotionConfig",
-    "MotionState",
-    "StepConfig",
-    "motion_metrics",
-    "motion_state",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

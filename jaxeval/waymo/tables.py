@@ -16,7 +16,7 @@ def group_values(groups: GroupScores) -> dict[str, tuple[np.ndarray, np.ndarray]
         "min_ade": (groups.min_ade, groups.has_ade),
         "min_fde": (groups.min_fde, groups.has_fde),
         "miss_rate": (~groups.matched.any(-1), groups.has_fde),
-        "overlap_rate": (groups.overlap, np.ones_like(groups.has_fde)),
+        "overlap_rate": (groups.overlap, groups.has_fde | True),
     }
 
 

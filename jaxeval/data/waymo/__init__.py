@@ -7,6 +7,7 @@ from jaxeval.data.waymo.submissions import (
     Method,
     Submission,
     check_submission,
+    read_predictions,
     read_submission,
     write_submission,
 )
@@ -18,6 +19,7 @@ __all__ = [
     "Submission",
     "check_submission",
     "read",
+    "read_predictions",
     "read_scenarios",
     "read_submission",
     "write_submission",

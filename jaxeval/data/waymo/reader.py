@@ -8,9 +8,8 @@ import numpy as np
 
 from jaxeval.data import unitraj
 from jaxeval.data.scenes import Info, Role, Scenes, Source
-from jaxeval.data.waymo.scenarios import Scenario, read_scenarios
+from jaxeval.data.waymo.scenarios import MAX_SCENARIO_ID_CHARACTERS, Scenario, read_scenarios
 from jaxeval.errors import InputError
-from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
 
 WINDOWS = ("challenge", "unitraj")
 VERSION = "Waymo Open Motion Dataset"
@@ -61,8 +60,7 @@ def read(
 
 
 def _recording(scenario: Scenario) -> np.ndarray:
-    check_limit(len(scenario.scenario_id), MAX_ID_CHARACTERS, f"characters in the id of {scenario.where}")
-    return np.array([scenario.scenario_id], f"U{MAX_ID_CHARACTERS}")
+    return np.array([scenario.scenario_id], f"U{MAX_SCENARIO_ID_CHARACTERS}")
 
 
 def _type_labels(scenario: Scenario) -> np.ndarray:

@@ -14,7 +14,9 @@ from jaxeval.data.waymo.records import DamagedRecord, read_records
 from jaxeval.data.waymo.states import COLUMNS, decode_states
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
-from jaxeval.limits import MAX_AGENTS, MAX_STEPS
+from jaxeval.limits import MAX_AGENTS, MAX_STEPS, check_limit
+
+MAX_SCENARIO_ID_CHARACTERS = 64  # Waymo's have 16, and matching holds one for each agent
 
 _EXAMPLE_COLUMNS = ("x", "y", "length", "width", "bbox_yaw", "velocity_x", "velocity_y")
 # A scenario_id field of Waymo's usual form, to be found in a record too damaged to parse.
@@ -93,6 +95,7 @@ def parse_record(payload: bytes, file: object = "record", number: int = 0) -> Sc
         scenario = _from_scenario(message, file, record)
     else:
         scenario = _from_example(parse("Example", payload, record), file, record)
+    check_limit(len(scenario.scenario_id), MAX_SCENARIO_ID_CHARACTERS, f"characters in the id of {record}")
     _check(scenario)
     return scenario
 

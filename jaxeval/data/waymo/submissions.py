@@ -10,11 +10,15 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+from jaxeval.data.dataset import Dataset
+from jaxeval.data.predictions import Predictions
 from jaxeval.data.waymo.messages import MESSAGES, parse
 from jaxeval.data.waymo.predictions import ScenarioPrediction, decode, encode
-from jaxeval.data.waymo.scenarios import read_scenarios
+from jaxeval.data.waymo.rows import SubmittedPredictions, from_rows, to_rows
+from jaxeval.data.waymo.scenarios import MAX_SCENARIO_ID_CHARACTERS, read_scenarios
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
+from jaxeval.limits import check_limit
 
 # After decompression. A whole split, with six modes for eight objects each, takes 0.3 GB.
 MAX_SUBMISSION_BYTES = (2 << 30) - 1
@@ -102,6 +106,7 @@ def read_submission(path: StrPath) -> Submission:
             name = prediction.scenario_id
             if not name:
                 raise InputError(f"{where} has an entry with no scenario_id")
+            check_limit(len(name), MAX_SCENARIO_ID_CHARACTERS, f"characters in a scenario_id in {where}")
             if name in scenarios:
                 raise InputError(f"{where}: scenario {name!r} is repeated")
             scenarios[name] = prediction
@@ -114,6 +119,19 @@ def read_submission(path: StrPath) -> Submission:
     if not scenarios:
         raise InputError(f"{path} holds no predictions; is it a MotionChallengeSubmission?")
     return Submission(path, next(iter(scenarios.values())).joint, scenarios, method)
+
+
+def read_predictions(path: StrPath, data: Dataset | None = None) -> SubmittedPredictions:
+    """A submission as `jaxeval.evaluate` takes it. The file says which challenge it is for."""
+    if data is not None and data.info.windows != "challenge":
+        raise InputError(
+            f"{path} is read as a Waymo submission, which does not fit {data.info.windows} windows: "
+            "give an .npz file or a table"
+        )
+    scenarios = list(read_submission(path).scenarios.values())
+    if not any(scenario.object_id.size for scenario in scenarios):
+        raise InputError(f"{path} predicts no object, in scenario {scenarios[0].scenario_id!r} or any other")
+    return to_rows(scenarios, str(path))
 
 
 def check_submission(path: StrPath, data: StrPath) -> Submission:
@@ -133,13 +151,26 @@ def check_submission(path: StrPath, data: StrPath) -> Submission:
     return submission
 
 
-def write_submission(path: StrPath, predictions: Iterable[ScenarioPrediction], method: Method) -> None:
-    """Writes the upload if `path` ends in .tar.gz or .tgz, and otherwise one binproto.
+def write_submission(
+    path: StrPath,
+    predictions: Predictions | Iterable[ScenarioPrediction],
+    method: Method,
+    *,
+    joint: bool = False,
+) -> None:
+    """Writes a submission, or nothing unless all of it passes the checks.
 
-    `predictions` may be a generator. Nothing is written unless all of it passes the checks.
+    Args:
+        path: The upload if it ends in .tar.gz or .tgz, and otherwise one binproto.
+        predictions: What `jaxeval.predict` returns, or one item a scenario, which may be a generator.
+        method: What the server asks about the method.
+        joint: Write `Predictions` for the interaction challenge. A scenario's own shape says which it is for.
     """
     path = Path(path)
     method.check(path)
+    if isinstance(predictions, Predictions):
+        joint |= isinstance(predictions, SubmittedPredictions) and predictions.protocol != "waymo"
+        predictions = from_rows(predictions, joint=joint)
     shards = _serialized_shards(predictions, method, str(path))
     with replacing(path) as temporary:
         if not path.name.lower().endswith((".tar.gz", ".tgz")):

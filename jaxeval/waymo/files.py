@@ -1,0 +1,21 @@
+"""The file functions of `jaxeval.data.waymo` that are public as `jaxeval.waymo`. They need the waymo extra."""
+
+from jaxeval.data.waymo import (
+    Method,
+    ScenarioPrediction,
+    check_submission,
+    read_predictions,
+    read_scenarios,
+    read_submission,
+    write_submission,
+)
+
+__all__ = [
+    "Method",
+    "ScenarioPrediction",
+    "check_submission",
+    "read_predictions",
+    "read_scenarios",
+    "read_submission",
+    "write_submission",
+]
