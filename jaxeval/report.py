@@ -144,6 +144,8 @@ class Report:
     def footnotes(self) -> list[str]:
         """The lines under the table, the signature last."""
         lines = [f"{column.key}: {column.meaning}; mean over {column.over}." for column in self.columns]
+        if any("/" in name for name in self.rows) and any(c.over == "scenes" for c in self.columns):
+            lines.append("In a slice, a mean over scenes takes the whole of each scene with such an agent.")
         counters: dict[str, list[str]] = {}
         for name, row in self.rows.items():
             for counter, count in row.counters.items():
@@ -152,7 +154,16 @@ class Report:
         lines += [
             f"{counter.replace('_', ' ')}: {', '.join(counts)}." for counter, counts in counters.items()
         ]
-        return [*lines, *self.notes, f"signature: {self.signature}"]
+        return [*lines, *self._horizon_line(), *self.notes, f"signature: {self.signature}"]
+
+    def _horizon_line(self) -> list[str]:
+        name = AVERAGE if AVERAGE in self.rows else next(iter(self.rows))
+        curve = self.rows[name].error_by_step
+        if not len(curve) or self.dt is None:
+            return []
+        steps = sorted(range(len(curve), 0, -math.ceil(len(curve) / 6)))
+        errors = ", ".join(f"{curve[step - 1]:.3f} at {step * self.dt:.4g} s" for step in steps)
+        return [f"error by horizon ({name}, best-FDE mode): {errors}."]
 
     def __repr__(self) -> str:
         return "\n".join([text_table(self.cells()), "", *map(printable, self.footnotes())])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxeval.baselines import BASELINES
 from jaxeval.data.batch import Batch, Observed
 from jaxeval.data.dataset import Dataset
 from jaxeval.data.predictions import MatchedPredictions, Predictions
+from jaxeval.data.scenes import scene_name
 from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast, as_forecast
 from jaxeval.limits import MAX_MODES, check_limit
@@ -151,7 +153,15 @@ def _on_host(predictor: Any, steps: int, seed: Any, batch: Batch) -> Forecast:
     forecasts = []
     for scene in range(max(1, (batch.index >= 0).sum())):
         observed = Observed(*(array[scene : scene + 1].copy() for array in batch.observed))
-        output = predictor(observed, steps, _compiled_key(seed, np.int32(batch.index[scene])))
+        try:
+            output = predictor(observed, steps, _compiled_key(seed, np.int32(batch.index[scene])))
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = frames[min(1, len(frames) - 1)]
+            raise InputError(
+                f"the predictor failed on {scene_name(batch.recording[scene], batch.frame[scene])}, at "
+                f"{own.filename}:{own.lineno}: {type(error).__name__}: {error}"
+            ) from error
         forecasts.append(jax.device_get(as_forecast(output, observed.valid.shape[:2], steps)))
     if len(modes := {forecast.positions.shape[2] for forecast in forecasts}) > 1:
         raise InputError(

@@ -55,7 +55,8 @@ def evaluate(
     """
     if not data.info.has_future:
         raise InputError(
-            f"this {data.info.dataset} data is a test split, with no ground truth to score against"
+            f"this {data.info.dataset} data is a test split, with no ground truth: "
+            "`jaxeval check` checks a submission for it"
         )
     model, scorer = resolve(model), scorer_for(data.info, protocol, metrics)
     data = _view(data, model, scorer)
@@ -91,7 +92,7 @@ def evaluate(
     return dataclasses.replace(
         report,
         fields={**report.fields, **_data_fields(data)},
-        notes=[*report.notes, f"{data.info.dataset}: {data.info.version}.", *data.info.notes],
+        notes=[*report.notes, f"data: {data.info.dataset}, {data.info.version}", *data.info.notes],
         per_agent=kept.per_agent_table(report) if per_agent else None,
     )
 

@@ -1,0 +1,29 @@
+"""`jaxeval benchmark`: prepares, forecasts and scores."""
+
+from absl import flags
+
+from jaxeval.cli import options, output
+
+
+def define(values: flags.FlagValues) -> None:
+    predictors = (
+        "constant_velocity, linear, sampled_constant_velocity, module:function or module:factory:ARGUMENT."
+    )
+    flags.DEFINE_string("predictor", "constant_velocity", predictors, values)
+    options.define_data(values)
+    options.define_scoring(values)
+    output.define(values)
+    flags.DEFINE_bool("latency", False, "Also time the predictor, one scene at a time.", values)
+
+
+def run(values: flags.FlagValues) -> None:
+    from jaxeval.evaluation.forecaster import reads_neighbours
+    from jaxeval.evaluation.latency import latency, latency_table
+
+    output.check_destinations(values)
+    predictor = options.load_predictor(values.predictor)
+    data = options.load_data(values, context=values.latency or reads_neighbours(predictor))
+    extras = {"latency": latency(predictor, data, seed=values.seed)} if values.latency else {}
+    output.evaluate_and_deliver(values, values.predictor, predictor, data, **extras)
+    if values.latency:
+        print(f"\n{latency_table(extras['latency'])}")

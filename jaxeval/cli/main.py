@@ -1,0 +1,70 @@
+"""Picks the command and parses its flags. Nothing here loads JAX, so `--help` answers at once."""
+
+import importlib
+import sys
+import textwrap
+
+from absl import flags
+
+from jaxeval.cli.script import one_line_errors
+from jaxeval.errors import InputError
+from jaxeval.version import __version__
+
+# Each is a module with `define(flags)` and `run(flags)`.
+COMMANDS = {
+    "benchmark": "Run a predictor on a data set and print its results.",
+    "score": "Score a file of predictions.",
+    "compare": "Compare models on the same data, with intervals and paired tests.",
+    "prepare": "Turn raw files into padded arrays in a folder.",
+    "check": "Check a submission against a split, with no ground truth.",
+}
+_HELP = {"--help", "-help", "-h", "help", "--helpshort", "--helpfull"}
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if argv is None else argv
+    with one_line_errors():
+        if not arguments or arguments[0] in _HELP:
+            print(_overview())
+        elif arguments[0] == "--version":
+            print(f"jaxeval {__version__}")
+        elif arguments[0] not in COMMANDS:
+            raise InputError(f"unknown command {arguments[0]!r}: start with one of {', '.join(COMMANDS)}")
+        else:
+            _run(arguments)
+
+
+def _run(arguments: list[str]) -> None:
+    name = arguments[0]
+    command, values = importlib.import_module(f"jaxeval.cli.{name}"), flags.FlagValues()
+    command.define(values)
+    if _HELP.intersection(arguments):
+        print(_command_help(name, values))
+        return
+    try:
+        _, *leftover = values(arguments)
+    except flags.Error as error:
+        raise InputError(f"{str(error).rstrip('.')} (see jaxeval {name} --help)") from error
+    if leftover:
+        raise InputError(f"unexpected argument {leftover[0]!r}: flags are written --name=value")
+    # A predictor's module may define absl flags of its own, and read their defaults.
+    flags.FLAGS.mark_as_parsed()
+    command.run(values)
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    usage = "usage: jaxeval COMMAND [--flag=value ...]"
+    return f"{usage}\n\n{commands}\n\n`jaxeval COMMAND --help` lists its flags."
+
+
+def _command_help(name: str, values: flags.FlagValues) -> str:
+    lines = [f"usage: jaxeval {name} [--flag=value ...]", "", COMMANDS[name], ""]
+    for flag in (values[flag_name] for flag_name in values):
+        default = f" Default: {flag.default}." if flag.default else ""
+        lines.append(
+            textwrap.fill(
+                flag.help + default, 100, initial_indent=f"  --{flag.name:<16}", subsequent_indent=" " * 20
+            )
+        )
+    return "\n".join(lines)

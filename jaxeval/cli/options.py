@@ -1,0 +1,147 @@
+"""The flags that commands share, and the data, protocol and predictor that they name."""
+
+import ast
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from jaxeval.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxeval.data.dataset import Dataset
+
+_READER_FLAGS: dict[str, tuple[Any, str]] = {
+    "windows": (
+        flags.DEFINE_string,
+        "Which agents are scored: complete (default), social_gan, partial or sliding.",
+    ),
+    "obs_len": (flags.DEFINE_integer, "Observed steps; 8 for pedestrians."),
+    "pred_len": (flags.DEFINE_integer, "Predicted steps; 12 for pedestrians."),
+    "split": (flags.DEFINE_string, "train, val or test."),
+    "test_scene": (flags.DEFINE_string, "eth_ucy: the set that a fold leaves out, such as zara1."),
+    "dt": (flags.DEFINE_float, "tracks: seconds between consecutive samples."),
+    "every": (flags.DEFINE_integer, "tracks, sdd, ucy_original: keep every n-th sample time."),
+    "columns": (flags.DEFINE_string, "tracks: which column is which, such as frame=t,id=track,x=0,y=1."),
+    "unit": (flags.DEFINE_string, "tracks: the unit of positions, m (default) or px."),
+    "agent_types": (
+        flags.DEFINE_string,
+        "unitraj: the types to score, separated by commas; vehicle by default.",
+    ),
+    "start_frame": (flags.DEFINE_integer, "unitraj: the first step of the window; 0 by default."),
+}
+_EXTRA_METRICS = {
+    "kde": "kde_nll",
+    "collision": "collision_rate",
+    "collisions": "collision_rate",
+    "expected": "expected_error",
+    "expectedade": "expected_error",
+    "expectedfde": "expected_error",
+}
+
+
+def define_data(values: flags.FlagValues) -> None:
+    datasets = (
+        "simulated (default), eth_ucy, pedestrians, eth_original, ucy_original, lcas, sdd, trajnetpp, "
+        "tracks (your own table), av2, nuscenes or waymo."
+    )
+    flags.DEFINE_string("dataset", None, datasets, values)
+    flags.DEFINE_string("data", None, "A raw file, a raw folder or a prepared folder.", values)
+    protocols = (
+        "eth_ucy, trajnetpp, av2, av2_multi_agent, av1, nuscenes, unitraj or waymo, if not the data's."
+    )
+    flags.DEFINE_string("protocol", None, protocols, values)
+    for name, (define, description) in _READER_FLAGS.items():
+        define(name, None, description, flag_values=values)
+    flags.DEFINE_integer(
+        "seed",
+        0,
+        "Seeds whatever is random: samples, resampling and the simulated crowd.",
+        0,
+        flag_values=values,
+    )
+
+
+def define_scoring(values: flags.FlagValues) -> None:
+    metrics = "More metrics, as a list: kde_nll, collision_rate, expected_error, gaussian_nll, laplace_nll."
+    flags.DEFINE_list("metrics", [], metrics, values)
+    flags.DEFINE_spaceseplist(
+        "rules", [], 'Changes to the protocol, such as "miss_threshold_m=1 top_k=1,3".', flag_values=values
+    )
+    flags.DEFINE_integer("batch_size", None, "Scenes in a step. It changes no result.", 1, flag_values=values)
+
+
+def required(values: flags.FlagValues, name: str) -> Any:
+    if not values[name].value:
+        raise InputError(f"--{name} is required. {values[name].help}")
+    return values[name].value
+
+
+def load_data(values: flags.FlagValues, *, context: bool = True, out: str | None = None) -> "Dataset":
+    """The data that the flags name. Without `context`, a reader may skip the unscored agents."""
+    from jaxeval.data import catalogue
+
+    path = Path(values.data).expanduser() if values.data else None
+    prepared = catalogue.is_prepared(path)
+    dataset = values.dataset or (catalogue.Dataset(values.data).info.dataset if prepared else "simulated")
+    options = {name: values[name].value for name in _READER_FLAGS}
+    accepted = catalogue.reader_options(dataset)
+    if not prepared:
+        if values.protocol == "unitraj" and "start_frame" in accepted:
+            options["windows"] = options["windows"] or "unitraj"
+        options |= {
+            name: value for name, value in (("context", context), ("seed", values.seed)) if name in accepted
+        }
+    return catalogue.prepare(dataset, path, out=out, **options)
+
+
+def scoring_options(values: flags.FlagValues, data: "Dataset") -> dict[str, Any]:
+    """Keywords for `evaluate`."""
+    from jaxeval.protocols.protocol import protocol
+
+    chosen = values.protocol or data.info.protocol
+    if values.rules:
+        if chosen == "waymo":
+            raise InputError("--rules does not apply to waymo: pass a configuration to jaxeval.evaluate")
+        chosen = protocol(chosen, **dict(map(_rule, values.rules)))
+    names = [name.strip().lower().replace("-", "_") for name in values.metrics]
+    metrics = [_EXTRA_METRICS.get(name, name) for name in names]
+    return {"protocol": chosen, "metrics": metrics, "seed": values.seed, "batch_size": values.batch_size}
+
+
+def _rule(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals or name in ("name", "slices", "dt", "unit"):
+        raise InputError(f"--rules takes field=value for a field that the data does not fix, not {text!r}")
+    try:
+        return name, ast.literal_eval(value.capitalize() if value in ("true", "false", "none") else value)
+    except (ValueError, SyntaxError):
+        return name, tuple(value.split(",")) if "," in value else value
+
+
+def load_predictor(name: str) -> Any:
+    """A baseline, `module:function`, or `module:factory:ARGUMENT`, which calls `factory("ARGUMENT")`."""
+    from jaxeval.baselines import BASELINES
+
+    if name in BASELINES:
+        return BASELINES[name]
+    location, *parts = name.split(":", 2)
+    if not parts:
+        raise InputError(
+            f"unknown predictor {name!r}: give module:function, or one of {', '.join(BASELINES)}"
+        )
+    is_file = location.endswith(".py")
+    sys.path.insert(0, str(Path(location).absolute().parent) if is_file else os.getcwd())
+    try:
+        found = getattr(importlib.import_module(Path(location).stem if is_file else location), parts[0])
+        predictor = found(parts[1]) if len(parts) > 1 else found
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot load predictor {name}: {type(error).__name__}: {error}") from error
+    if not callable(predictor):
+        raise InputError(f"predictor {name} is a {type(predictor).__name__}, not a function")
+    return predictor

@@ -1,0 +1,21 @@
+"""`jaxeval prepare`: writes padded arrays that `--data` and `jaxeval.load` open."""
+
+from absl import flags
+
+from jaxeval.cli import options
+from jaxeval.errors import printable
+
+
+def define(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("out", None, "The folder to write. Only prepared data is ever replaced.", values)
+    options.define_data(values)
+
+
+def run(values: flags.FlagValues) -> None:
+    data = options.load_data(values, out=options.required(values, "out"))
+    info = data.info
+    summary = (
+        f"{values.out}: {len(data)} scenes and {data.agent_count} scored agents of {info.dataset} "
+        f"({info.version}), in {info.windows} windows of {info.obs_len} + {info.pred_len} steps"
+    )
+    print(*map(printable, (summary, *info.notes)), sep="\n")
