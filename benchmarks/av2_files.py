@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from jaxeval.data.av2.scenarios import FOCAL, OBS_LEN, SCORED, STEPS
 from jaxeval.files import replacing
 
-_TEMPLATES = 128
+TEMPLATES = 128
 _PLACEHOLDER = str(uuid.UUID(int=2**128 - 1))
 _TYPES = np.array(["vehicle"] * 7 + ["pedestrian", "static", "bus"])
 
@@ -68,7 +68,7 @@ def generate(folder: Path, count: int) -> tuple[Path, Path]:
     if submission.exists():
         return split, submission
     random = np.random.default_rng(0)
-    templates = [_template(scenario_table(random, _PLACEHOLDER)) for _ in range(min(count, _TEMPLATES))]
+    templates = [_template(scenario_table(random, _PLACEHOLDER)) for _ in range(min(count, TEMPLATES))]
     ids = [str(uuid.UUID(bytes=random.bytes(16))) for _ in range(count)]
     for number, name in enumerate(ids):
         (split / name).mkdir(parents=True, exist_ok=True)

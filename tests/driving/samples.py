@@ -86,3 +86,32 @@ def agents_of(data):
         for batch in data.batches(4)
         for scene, slot in zip(*np.nonzero(batch.observed.valid.any(axis=-1)), strict=True)
     }
+
+
+# The names in the official evaluators' stored values, and ours.
+SINGLE = {
+    "minADE6_independent": "minADE_6",
+    "minADE6_at_best_fde": "ADE_at_minFDE_6",
+    "minFDE6": "minFDE_6",
+    "MR6": "MR_6",
+    "brier_minFDE6": "brier-minFDE_6",
+    "minADE1": "minADE_1",
+    "minFDE1": "minFDE_1",
+    "MR1": "MR_1",
+}
+WORLDS = {
+    "avgMinADE6_independent": "avgMinADE_6",
+    "avgMinADE6_at_best_fde": "avgADE_at_minFDE_6",
+    "avgMinFDE6": "avgMinFDE_6",
+    "avgBrierMinFDE6": "avgBrierMinFDE_6",
+    "avgMinADE1": "avgMinADE_1",
+    "avgMinFDE1": "avgMinFDE_1",
+    "actorMR6_pooled": "actorMR_6",
+    "actorCR6_pooled": "actorCR_6",
+}
+
+
+def assert_close(found, wanted, keys=None):
+    """To 1e-5. `keys` maps the wanted names to ours, where they differ."""
+    for theirs, ours in (keys or {key: key for key in wanted}).items():
+        np.testing.assert_allclose(found[ours], wanted[theirs], rtol=0, atol=1e-5, err_msg=ours)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeval.data import leaderboard
+from jaxeval.data import leaderboard, unitraj
 from jaxeval.data.av2.parquet import arrow, codes, numbers, read_columns
 from jaxeval.data.av2.scenarios import PRED_LEN, PRESENT
 from jaxeval.data.catalogue import is_prepared, prepare
@@ -37,7 +37,7 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
     if data is not None and (present := int(data.scene(0).frame[0])) != PRESENT:
         raise InputError(
             f"{path} predicts from timestep {PRESENT}, and the {data.info.windows} windows from {present}: "
-            "cut the scenarios with windows=av2"
+            f"cut them with start_frame={PRESENT - unitraj.OBS_LEN + 1}, or use the av2 protocol"
         )
     table = read_columns(
         path, _IDS, ("probability", *_AXES), kind="an Argoverse 2 submission", max_rows=MAX_ROWS, threads=True
@@ -154,9 +154,12 @@ def _distinct_probabilities(predictions: Predictions) -> np.ndarray:
     assert predictions.probs is not None
     counted, narrow = leaderboard.counted_modes(predictions), predictions.probs.dtype.itemsize < 4
     probs = np.where(counted, predictions.probs.astype(np.float64), 0)
+    first_track = _first_of_scene(predictions.recording)
+    # A model that computes a world's probability once for each agent may round it differently each time.
+    probs = np.where(np.abs(probs - probs[first_track]) <= 1e-6, probs[first_track], probs)
     predictions = dataclasses.replace(predictions, probs=probs)
     # bfloat16 rounds each probability by up to 0.4%.
-    _check_probabilities(predictions, _first_of_scene(predictions.recording), 0.02 if narrow else 1e-4)
+    _check_probabilities(predictions, first_track, 0.02 if narrow else 1e-3)
     place = np.argsort(_by_probability(probs, counted), axis=1)
     tied = _has_ties(predictions)[:, None] & counted
     probs = probs + np.where(tied, (MAX_MODES - 1 - place) * _TIE_BREAK, 0)
