@@ -1,0 +1,26 @@
+"""Masked, differentiable training losses.
+
+Each is a scalar: the mean over an agent's valid steps, then over the agents that have one, and 0 if none
+has. With `reduce=False` it is a `Masked` of each agent's loss instead, for weighting or for `psum`.
+"""
+
+from jaxeval.losses.modes import (
+    best_mode,
+    cross_entropy,
+    laplace_winner_takes_all,
+    select_mode,
+    winner_takes_all,
+)
+from jaxeval.losses.regression import gaussian_nll, heading_loss, laplace_nll, smooth_l1
+
+__all__ = [
+    "best_mode",
+    "cross_entropy",
+    "gaussian_nll",
+    "heading_loss",
+    "laplace_nll",
+    "laplace_winner_takes_all",
+    "select_mode",
+    "smooth_l1",
+    "winner_takes_all",
+]

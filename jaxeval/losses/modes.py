@@ -1,0 +1,273 @@
+"""Losses on K modes. The winner is chosen without a gradient, and only it is differentiated."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import ArrayLike, Bool, Float
+
+from jaxeval.errors import InputError
+from jaxeval.losses.regression import (
+    check_range,
+    checked_scale,
+    laplace_nll_of_agents,
+    reduced,
+    smooth_l1_of_agents,
+)
+from jaxeval.metrics.displacement import ModeMask, Modes, Path, StepMask, checked_modes, world_errors
+from jaxeval.metrics.distance import widen
+from jaxeval.metrics.inputs import as_array, as_mask, check_shape
+from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, take_along
+from jaxeval.metrics.reduction import path_errors
+
+By = Literal["ade", "fde"]
+Logits = Float[ArrayLike, "*batch K"]
+
+
+def best_mode(
+    pred: Modes,
+    target: Path,
+    valid: StepMask | None = None,
+    *,
+    by: By = "ade",
+    joint: bool = False,
+    mode_valid: ModeMask | None = None,
+) -> Array:
+    """The index of each agent's closest mode, `[...]`; with `joint`, of each scene's.
+
+    The first wins a tie. A mode that is not finite at a valid step wins, so that no loss skips it.
+
+    Args:
+        pred: `[..., K, T, D]`; with `joint`, `[..., agents, K, T, D]`.
+        target: `[..., T, D]`; with `joint`, `[..., agents, T, D]`.
+        valid: Shaped as `target` without its last axis.
+        by: Compare the mean distance or the final one.
+        joint: Choose one mode for a scene, by the mean error of its agents.
+        mode_valid: `[..., K]`.
+
+    >>> int(best_mode([[[3.0, 4.0]], [[0.0, 1.0]]], [[0.0, 0.0]]))
+    1
+    """
+    return _best_mode(*_checked(pred, target, valid, mode_valid, by, joint), by, joint)
+
+
+def select_mode(array: Any, mode: Any, *, joint: bool = False) -> Array:
+    """The chosen mode of `array [..., K, *rest]`, or with `joint` of `[..., agents, K, *rest]`.
+
+    `mode [...]` is what `best_mode` returns.
+
+    >>> select_mode([[1.0, 2.0], [3.0, 4.0]], [1, 0]).tolist()
+    [2.0, 3.0]
+    """
+    array, mode = as_array(array), as_array(mode)
+    if array.ndim <= mode.ndim + joint or array.shape[: mode.ndim] != mode.shape:
+        raise InputError(
+            f"array has shape {array.shape} and mode has shape {mode.shape}, expected "
+            f"[..., {'agents, ' * joint}modes, *rest] and [...]"
+        )
+    # An index from elsewhere may be out of range, which this gather answers with NaN.
+    axis = mode.ndim + joint
+    index = mode.reshape(mode.shape + (1,) * (array.ndim - mode.ndim))
+    return jnp.take_along_axis(array, index, axis, wrap_negative_indices=False).squeeze(axis)
+
+
+def cross_entropy(
+    logits: Logits,
+    label: Any,
+    valid: Bool[ArrayLike, "*batch"] | None = None,
+    *,
+    label_smoothing: float = 0.0,
+    mode_valid: ModeMask | None = None,
+    reduce: bool = True,
+) -> Any:
+    """`-sum(q log softmax(logits))` over the valid modes.
+
+    `label` is a mode's index `[...]`, or probabilities `[..., K]`. `q` is that label with a share of
+    `label_smoothing` spread evenly over the valid modes. An index that names no valid mode gives NaN.
+
+    >>> round(float(cross_entropy([0.5, 1.0, -2.0], 0, label_smoothing=0.2)), 5)
+    1.13793
+    """
+    logits, label, valid, mode_valid = map(as_array, (logits, label, valid, mode_valid))
+    check_range("label_smoothing", label_smoothing, 0, 1)
+    if logits.ndim == 0 or logits.shape[-1] == 0:
+        raise InputError(f"logits has shape {logits.shape}, expected [..., modes]")
+    reason = f"logits of shape {logits.shape}"
+    if jnp.issubdtype(label.dtype, jnp.integer):
+        check_shape("label", label, logits.shape[:-1], f"indices into {reason}")
+    else:
+        check_shape("label", label, logits.shape, f"probabilities beside {reason}")
+    check_shape("valid", valid, logits.shape[:-1], reason)
+    check_shape("mode_valid", mode_valid, logits.shape, reason)
+    return _cross_entropy(logits, label, valid, mode_valid, label_smoothing, reduce)
+
+
+def winner_takes_all(
+    pred: Modes,
+    target: Path,
+    valid: StepMask | None = None,
+    *,
+    logits: Logits | None = None,
+    by: By = "ade",
+    joint: bool = False,
+    mode_valid: ModeMask | None = None,
+    beta: float = 1.0,
+    label_smoothing: float = 0.0,
+    classification_weight: float = 1.0,
+    reduce: bool = True,
+) -> Any:
+    """`smooth_l1` of the `best_mode`, plus the `cross_entropy` of `logits` with that mode as the label.
+
+    This is DeMo's L_m, and on its final output L_reg + L_cls. With `joint`, `logits` are `[..., K]` for
+    each scene, and a scene's agents are averaged before the scenes are.
+
+    >>> pred = [[[1.0, 0.5], [2.0, 2.0]], [[1.0, 3.0], [2.0, 1.0]]]
+    >>> float(winner_takes_all(pred, [[1.0, 0.0], [2.0, 0.0]]))
+    0.40625
+    """
+    check_range("beta", beta, 0, float("inf"))
+    check_range("label_smoothing", label_smoothing, 0, 1)
+    arrays = _checked(pred, target, valid, mode_valid, by, joint)
+    logits = _checked_logits(logits, arrays[0], joint)
+    return _winner_takes_all(*arrays, logits, beta, label_smoothing, classification_weight, by, joint, reduce)
+
+
+def laplace_winner_takes_all(
+    pred: Modes,
+    target: Path,
+    valid: StepMask | None = None,
+    *,
+    scale: Modes,
+    logits: Logits | None = None,
+    by: By = "ade",
+    joint: bool = False,
+    mode_valid: ModeMask | None = None,
+    classification_weight: float = 0.5,
+    reduce: bool = True,
+) -> Any:
+    """`laplace_nll` of the `best_mode`, plus the `cross_entropy` of `logits` with `softmax(-error)`.
+
+    The error is the one that `by` names, and has no gradient. Only the winner's scale is read. This is
+    the Laplace term of DeMo's released code.
+    """
+    arrays = _checked(pred, target, valid, mode_valid, by, joint)
+    scale, logits = checked_scale(scale, arrays[0]), _checked_logits(logits, arrays[0], joint)
+    return _laplace_winner_takes_all(*arrays, scale, logits, classification_weight, by, joint, reduce)
+
+
+def _checked(pred: Any, target: Any, valid: Any, mode_valid: Any, by: str, joint: bool) -> tuple[Any, ...]:
+    if by not in ("ade", "fde"):
+        raise InputError(f"by must be 'ade' or 'fde', not {by!r}")
+    return checked_modes(pred, target, valid, mode_valid, joint=joint)
+
+
+def _checked_logits(logits: Any, pred: Any, joint: bool) -> Any:
+    logits = as_array(logits)
+    expected = pred.shape[: -3 - joint] + pred.shape[-3:-2]
+    check_shape("logits", logits, expected, f"pred of shape {pred.shape}")
+    return logits
+
+
+class _Contest(NamedTuple):
+    """The modes' `errors [..., K]`, the `winner [...]`, and `valid` less the agents that have no mode."""
+
+    errors: Array
+    winner: Array
+    valid: Array
+
+
+def _contest(
+    pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, by: By, joint: bool
+) -> _Contest:
+    valid = as_mask(valid, target.shape[:-1])
+    if mode_valid is not None:
+        valid &= jnp.expand_dims(mode_valid.any(axis=-1), (-2, -1) if joint else -1)
+    paths = path_errors(lax.stop_gradient(pred), lax.stop_gradient(target), valid)
+    errors = paths.average if by == "ade" else jnp.where(jnp.isfinite(paths.total), paths.final, jnp.nan)
+    if joint:
+        errors = world_errors(errors, paths.steps > 0).value
+    return _Contest(errors, argminimum(errors, mode_valid), valid)
+
+
+def _winners(modes: Array, winner: Array) -> Array:
+    """Gathered as flat paths: the CPU zeroes the gradient many times faster without a last axis of 2."""
+    *leading, count, steps, dimensions = modes.shape
+    flat = take_along(modes.reshape(*leading, count, steps * dimensions), winner, -2)
+    return flat.reshape(*leading, steps, dimensions)
+
+
+def _cross_entropies(
+    logits: Array, label: Array, valid: Array, mode_valid: Array | None, smoothing: Any
+) -> Masked:
+    counted = as_mask(mode_valid, logits.shape) & valid[..., None]
+    valid = counted.any(axis=-1)
+    if label.ndim < logits.ndim:
+        chosen = counted & (label[..., None] == jnp.arange(logits.shape[-1]))
+        label = jnp.where(chosen.any(axis=-1, keepdims=True), chosen, jnp.nan)
+    even = smoothing / jnp.maximum(counted.sum(axis=-1, keepdims=True), 1)
+    weights = jnp.where(counted, (1 - smoothing) * jnp.where(counted, widen(label), 0) + even, 0)
+    # Where nothing counts the logits are 0, since a softmax over nothing has NaN gradients.
+    logits = jnp.where(counted, widen(logits), jnp.where(valid[..., None], -jnp.inf, 0))
+    return Masked(-(weights * jnp.where(counted, jax.nn.log_softmax(logits), 0)).sum(axis=-1), valid)
+
+
+@jax.jit(static_argnums=(4, 5))
+def _best_mode(
+    pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, by: By, joint: bool
+) -> Array:
+    return _contest(pred, target, valid, mode_valid, by, joint).winner
+
+
+@jax.jit(static_argnums=5)
+def _cross_entropy(
+    logits: Array, label: Array, valid: Array | None, mode_valid: Array | None, smoothing: Array, reduce: bool
+) -> Any:
+    valid = as_mask(valid, logits.shape[:-1])
+    return reduced(_cross_entropies(logits, label, valid, mode_valid, smoothing), reduce)
+
+
+@jax.jit(static_argnums=(8, 9, 10))
+def _winner_takes_all(
+    pred: Array,
+    target: Array,
+    valid: Array | None,
+    mode_valid: Array | None,
+    logits: Array | None,
+    beta: Array,
+    smoothing: Array,
+    weight: Array,
+    by: By,
+    joint: bool,
+    reduce: bool,
+) -> Any:
+    _, winner, valid = _contest(pred, target, valid, mode_valid, by, joint)
+    losses = smooth_l1_of_agents(_winners(pred, winner), target, valid, beta)
+    losses = losses.mean_over(-1) if joint else losses
+    if logits is not None:
+        entropies = _cross_entropies(logits, winner, losses.valid, mode_valid, smoothing)
+        losses = Masked(losses.value + weight * entropies.value, losses.valid)
+    return reduced(losses, reduce)
+
+
+@jax.jit(static_argnums=(7, 8, 9))
+def _laplace_winner_takes_all(
+    pred: Array,
+    target: Array,
+    valid: Array | None,
+    mode_valid: Array | None,
+    scale: Array,
+    logits: Array | None,
+    weight: Array,
+    by: By,
+    joint: bool,
+    reduce: bool,
+) -> Any:
+    errors, winner, valid = _contest(pred, target, valid, mode_valid, by, joint)
+    losses = laplace_nll_of_agents(_winners(pred, winner), target, valid, _winners(scale, winner))
+    losses = losses.mean_over(-1) if joint else losses
+    if logits is not None:
+        label = jax.nn.softmax(-finite_or_nan(errors), where=as_mask(mode_valid, errors.shape))
+        entropies = _cross_entropies(logits, label, losses.valid, mode_valid, 0.0)
+        losses = Masked(losses.value + weight * entropies.value, losses.valid)
+    return reduced(losses, reduce)
