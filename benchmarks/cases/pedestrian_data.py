@@ -88,7 +88,8 @@ def _table_case(
     def with_pandas() -> np.ndarray:
         import pandas
 
-        return pandas.read_csv(path, **options)[columns or list(fields)].to_numpy(float)
+        wanted: list[Any] = [*(columns or fields)]
+        return pandas.read_csv(path, **options)[wanted].to_numpy(float)
 
     peers = {"pandas": with_pandas} if importlib.util.find_spec("pandas") else {}
     return Case(name, size, "host", lambda: read_table(path, schema).points(*fields), peers, tolerance=1e-9)

@@ -21,7 +21,7 @@ from jaxeval.files import StrPath, replacing
 
 TAGS = ("static", "linear", "interacting", "non_interacting")
 CREDIT = "Format and tags: TrajNet++ by Kothari, Kreiss and Alahi. The recordings have their own authors."
-_USUAL_FPS = 2.5
+_USUAL_FPS, _MAX_FPS = 2.5, 1000
 _CHUNK_POINTS = 2**19
 
 
@@ -77,9 +77,8 @@ class _Truth:
             (rest != 0) | (self.stride < 1), f"scene {{}} does not span {self.steps} even steps", ids
         )
         fps = np.nan_to_num(scenes.numbers["fps"], nan=_USUAL_FPS)
-        scenes.refuse(
-            (fps != fps[0]) | (fps <= 0), "fps is {}, and must be positive and the same in all scenes", fps
-        )
+        scenes.refuse((fps <= 0) | (fps > _MAX_FPS), f"fps is {{}}, not between 0 and {_MAX_FPS}", fps)
+        scenes.refuse(fps != fps[0], f"fps is {{}}, and {fps[0]:g} in the first scene", fps)
         self.fps, tag = float(fps[0]), np.nan_to_num(scenes.numbers["tag"])
         scenes.refuse(~np.isin(tag, range(len(TAGS) + 1)), f"the tag is {{}}, not 1 to {len(TAGS)}", tag)
         self.tag = tag.astype(np.int8) - 1

@@ -8,7 +8,7 @@ from jaxeval import InputError
 from jaxeval.data import trajnetpp
 from jaxeval.data.ndjson import read_ndjson
 from jaxeval.data.prediction_files import read_predictions
-from jaxeval.data.predictions import MatchedPredictions
+from jaxeval.data.predictions import MatchedPredictions, Predictions
 from tests.data.helpers import agents_of, walk, write
 
 FRAMES = range(100, 310, 10)
@@ -158,3 +158,50 @@ def test_faulty_submissions(tmp_path, items, message):
         MatchedPredictions(
             read_predictions(ndjson(tmp_path / "p.ndjson", items), data), data, neighbours=True
         )
+
+
+OFFICIAL_ROWS = {
+    "tag/static": "static_scenes",
+    "tag/linear": "linear_scenes",
+    "tag/interacting": "forced_non_linear_scenes",
+    "tag/non_interacting": "non_linear_scenes",
+}
+ONE_MODE = {"ADE": "ade", "FDE": "fde", "Col-I": "col1_pct", "Col-II": "col2_pct"}
+MANY_MODES = ONE_MODE | {"top3_ADE": "top3_ade", "top3_FDE": "top3_fde", "log-likelihood": "nll_field"}
+
+
+def constant_velocity_in_centimetres(data):
+    """NaN for a neighbour that misses either of the last two observed steps, as in the official files."""
+    found = agents_of(data)
+    past = np.array([points[7:9] for _, points in found.values()]).round(2)
+    positions = past[:, 1:] + np.arange(1, 13)[:, None] * (past[:, 1:] - past[:, :1])
+    return Predictions("cv", *map(np.array, zip(*found, strict=True)), positions.round(2)[:, None])
+
+
+@pytest.mark.parametrize(
+    ("case", "true_file", "keys"),
+    [
+        ("hotel_cv", "trajnetpp/biwi_hotel.ndjson", ONE_MODE),
+        ("hotel20_spiral50", "trajnetpp/hotel20_truth.ndjson", MANY_MODES),
+        ("lcas_cv", "lcas/lcas.ndjson", ONE_MODE),
+    ],
+)
+def test_the_official_evaluators_values(real_data, case, true_file, keys):
+    official = json.loads((real_data / "trajnetpp/expected.json").read_text())[case]
+    expected = {"all": official["overall"]} | {
+        row: official["by_type"][name] for row, name in OFFICIAL_ROWS.items()
+    }
+    data = jaxeval.prepare("trajnetpp", real_data / true_file)
+    if case == "lcas_cv":
+        predictions = constant_velocity_in_centimetres(data)
+    else:
+        predictions = read_predictions(real_data / f"trajnetpp/{case}.ndjson", data)
+    rows = jaxeval.evaluate(predictions, data).rows
+    assert {name: row.scenes for name, row in rows.items()} == {
+        name: row["N"] for name, row in expected.items()
+    }
+    assert {(name, key): row.metrics[key] for name, row in rows.items() for key in keys} == pytest.approx(
+        {(name, key): row[theirs] for name, row in expected.items() for key, theirs in keys.items()},
+        abs=1e-4,
+        rel=0,
+    )
