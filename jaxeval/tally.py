@@ -171,7 +171,7 @@ class Tally:
             mean = total / count[:, : layout.means]
         names = [
             *(column.key for column in layout.columns),
-            *[""] * (layout.curve_steps + 2),
+            *range(layout.curve_steps + 2),
             *layout.counters,
         ]
         counted = dict(zip(names, count[0], strict=True))

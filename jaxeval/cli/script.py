@@ -1,6 +1,7 @@
 """Runs an absl program so that what users can mend comes out as one line, not a traceback."""
 
 import contextlib
+import logging
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -24,6 +25,8 @@ def one_line_errors() -> Iterator[None]:
 def run_script(main: Callable[[], None]) -> None:
     """Parses the global absl flags, then calls `main`."""
     from absl import app
+
+    logging.getLogger("jax").setLevel(logging.WARNING)  # or it lists each backend that it does not find
 
     def checked(argv: list[str]) -> None:
         with one_line_errors():

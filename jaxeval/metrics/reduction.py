@@ -5,6 +5,7 @@ A test holds the compiled program to that.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jaxeval.metrics.distance import distance
 from jaxeval.metrics.masked import take_along
 
 _SHORT_HORIZON = 16  # up to here a GPU is faster with the fused form too
+_FEW_MODES = 12  # too few to fill a CPU's vectors
 
 
 class PathErrors(NamedTuple):
@@ -81,10 +83,15 @@ def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
     bits = lax.bitcast_convert_type(distances, f"int{8 * distances.dtype.itemsize}")
     is_last = jnp.arange(valid.shape[-1]) == last[..., None, None]
     operands = [(distances, lax.add), (jnp.where(is_last, bits, 0), lax.bitwise_or)]
-    reduced = _reduce_together(*operands, *([(bits, lax.max)] if peak else []))
+    operands += [(bits, lax.max)] if peak else []
+    *paths, modes, horizon = distances.shape
+    if horizon <= _SHORT_HORIZON and modes <= _FEW_MODES:
+        # A short loop is unrolled, and the one around it vectorised: make that one long.
+        operands = [(array.reshape(math.prod(paths) * modes, horizon), op) for array, op in operands]
     # The barrier keeps outputs that a caller drops. Without it `min_ade` alone would lose the fused
     # loop, and `min_ade` with `min_fde` would not be seen to be the same loop.
-    total, *others = lax.optimization_barrier(reduced)
+    reduced = lax.optimization_barrier(_reduce_together(*operands))
+    total, *others = (array.reshape(*paths, modes) for array in reduced)
     final, *largest = (lax.bitcast_convert_type(other, total.dtype) for other in others)
     return PathErrors(total, final, largest[0] if peak else None, steps)
 

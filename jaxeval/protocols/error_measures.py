@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxeval.metrics.displacement import is_miss
-from jaxeval.metrics.distance import squared_distance
 from jaxeval.metrics.masked import Masked, take_along
 from jaxeval.protocols.measures import LENGTH, Metric, measure
 from jaxeval.protocols.rules import Rules
@@ -41,12 +40,8 @@ def ade(top: Top) -> tuple[Masked, ...]:
 
 @measure(Metric("MSE", LENGTH + "^2", "mean squared distance over the valid steps"), applies=_one_mode)
 def mse(top: Top) -> tuple[Masked, ...]:
-    inputs = top.errors.inputs
-    squares = squared_distance(
-        jnp.where(inputs.valid[..., None], top.best_path - inputs.target, 0),
-        jnp.zeros(inputs.target.shape[-1]),
-    )
-    return (top.errors.per_agent(Masked(squares, inputs.valid).mean_over(-1).value),)
+    squares = (top.by_step.value**2).sum(axis=-1)
+    return (top.errors.per_agent(squares / jnp.maximum(top.errors.paths.steps, 1)),)
 
 
 def _min_ade(top: Top) -> Array:
@@ -165,7 +160,7 @@ def expected_error(top: Top) -> tuple[Masked, ...]:
     weights = errors.counted.astype(jnp.float32) if errors.probs is None else errors.probs
     total = jnp.maximum(weights.sum(axis=-1), jnp.finfo(jnp.float32).tiny)
     return tuple(
-        errors.per_agent((jnp.where(errors.counted, error, 0) * weights).sum(axis=-1) / total)
+        errors.per_agent((errors.only_counted(error, 0) * weights).sum(axis=-1) / total)
         for error in (errors.paths.average, errors.paths.final)
     )
 
@@ -174,7 +169,7 @@ def expected_error(top: Top) -> tuple[Masked, ...]:
 def first_mode(top: Top) -> tuple[Masked, ...]:
     errors = top.errors
     return tuple(
-        errors.per_agent(jnp.where(errors.counted, error, jnp.nan)[..., 0])
+        errors.per_agent(errors.only_counted(error, jnp.nan)[..., 0])
         for error in (errors.paths.average, errors.paths.final)
     )
 
@@ -186,6 +181,6 @@ def first_mode(top: Top) -> tuple[Masked, ...]:
 )
 def first_three(top: Top) -> tuple[Masked, ...]:
     errors = top.errors
-    average = jnp.where(errors.counted, errors.paths.average, jnp.inf)[..., :3]
+    average = errors.only_counted(errors.paths.average, jnp.inf)[..., :3]
     best = average.argmin(axis=-1)
     return errors.per_agent(take_along(average, best)), errors.per_agent(take_along(errors.paths.final, best))

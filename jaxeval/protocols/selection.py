@@ -14,6 +14,7 @@ from jaxeval.errors import InputError
 from jaxeval.metrics.displacement import world_errors
 from jaxeval.metrics.distance import distance, widen
 from jaxeval.metrics.masked import Masked, take_along
+from jaxeval.metrics.ranking import largest
 from jaxeval.metrics.reduction import PathErrors, path_errors
 from jaxeval.protocols.rules import Rules
 
@@ -79,7 +80,7 @@ class Errors:
         """0 for modes that do not exist. A lone mode is certain."""
         if self.inputs.probs is None:
             return jnp.ones(self.counted.shape, jnp.float32) if self.counted.shape[-1] == 1 else None
-        return jnp.where(self.counted, widen(self.inputs.probs), 0)
+        return self.only_counted(widen(self.inputs.probs), 0)
 
     @cached_property
     def non_finite(self) -> Array:
@@ -117,13 +118,13 @@ class Errors:
                 f"protocol {self.rules.name} ranks the modes, and {modes} came with no probabilities: "
                 "give probs"
             )
-        scores = lax.stop_gradient(jnp.where(self.counted, self.probs, -jnp.inf))
-        if self.rules.probability_ties == "last":
-            scores = scores[..., ::-1]
+        scores = lax.stop_gradient(self.only_counted(self.probs, -jnp.inf))
         depths = self.rules.top_k or (self.rules.max_modes or modes,)
         depth = modes if self.rules.always_rank else max(k for k in (1, *depths) if k < modes)
-        order = scores.argmax(axis=-1, keepdims=True) if depth == 1 else lax.top_k(scores, depth)[1]
-        return modes - 1 - order if self.rules.probability_ties == "last" else order
+        return largest(scores, depth, last_wins=self.rules.probability_ties == "last")
+
+    def only_counted(self, per_mode: Array, filler: float) -> Array:
+        return per_mode if self.inputs.mode_valid is None else jnp.where(self.counted, per_mode, filler)
 
     def per_agent(self, value: Array, *, if_broken: float = jnp.nan) -> Masked:
         return Masked.where(self.scored, jnp.where(self.broken, if_broken, value))
@@ -163,7 +164,7 @@ class Top:
         )
 
     def _error(self, per_mode: Array) -> Array:
-        return self.keep(jnp.where(self.errors.counted, per_mode, jnp.inf))
+        return self.keep(self.errors.only_counted(per_mode, jnp.inf))
 
     @cached_property
     def ade(self) -> Array:
@@ -222,7 +223,12 @@ class Top:
 
     @cached_property
     def best_path(self) -> Array:
-        return self.best_of(self.errors.inputs.pred, -3)
+        pred = self.errors.inputs.pred
+        if pred.shape[-3] == 1:
+            return pred[..., 0, :, :]
+        # Whole rows copy fast, but only in a loop of their own.
+        rows = self.best_of(pred.reshape(*pred.shape[:-2], pred.shape[-2] * pred.shape[-1]), -2)
+        return lax.optimization_barrier(rows).reshape(self.errors.inputs.target.shape)
 
     @cached_property
     def by_step(self) -> Masked:
