@@ -3,6 +3,7 @@ from . import baselines as baselines
 from . import losses as losses
 from . import nuscenes as nuscenes
 from . import waymo as waymo
+from .buffer import SlidingBuffer as SlidingBuffer
 from .data.batch import Batch as Batch
 from .data.batch import Observed as Observed
 from .data.catalogue import prepare as prepare
@@ -13,6 +14,8 @@ from .data.frames import to_city_frame as to_city_frame
 from .data.predictions import Predictions as Predictions
 from .data.unitraj import kalman_difficulty as kalman_difficulty
 from .data.unitraj import trajectory_type as trajectory_type
+from .detections import Detections as Detections
+from .detections import Slots as Slots
 from .errors import InputError as InputError
 from .evaluation.latency import latency as latency
 from .evaluation.loop import evaluate as evaluate

@@ -1,32 +1,70 @@
-"""Runs a kernel on a few items at a time, so that its temporaries stay small and in the cache."""
+"""Loops over the True entries of a mask, a block at a time.
 
-import math
+Shapes stay fixed, yet padding costs next to nothing and temporaries are the size of a block. The number
+of turns depends on the data, so these loops have no reverse-mode derivative.
+"""
+
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
+
+_WORD = 32
+_ACCELERATOR_FACTOR = 256  # there each turn costs a launch, and there is no cache to fit
 
 
-def in_blocks(kernel: Callable[..., Any], arrays: Any, leading: tuple[int, ...], most: int) -> Any:
-    """`kernel(*arrays)`, with the `leading` axes of all arrays flattened and cut into blocks of `most` or less.
+def block_size(item_size: int, budget: int) -> int:
+    """How many items make a block, for a `budget` that suits a CPU's cache."""
+    factor = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR
+    return max(budget * factor // item_size, 1)
 
-    The kernel takes and returns pytrees with one leading axis, and must treat its entries independently.
+
+def rows(array: Array, index: Array) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def fold_chosen(step: Callable[[Any, Array], Any], state: Any, chosen: Array, size: int) -> Any:
+    """Applies `step(state, index)` to the flat indices of the True entries of `chosen`, `size` at a time.
+
+    The last index repeats to fill the last block, so a repeat must do no harm.
     """
-    items, most = math.prod(leading), max(most, 1)
-    flat = jax.tree.map(lambda a: a.reshape(items, *a.shape[len(leading) :]), arrays)
-    if items <= most:
-        return jax.tree.map(lambda a: a.reshape(*leading, *a.shape[1:]), kernel(*flat))
-    # Padding copies the input, so a size that divides it is worth a smaller block.
-    size = next((size for size in range(most, most // 4, -1) if items % size == 0), most)
-    blocks = -(-items // size)
+    if chosen.size == 0:
+        return state
+    size = min(size, chosen.size)
+    # A running count over words of bits is far cheaper than `nonzero` over the entries.
+    bits = jnp.pad(chosen.ravel(), (0, -chosen.size % _WORD)).reshape(-1, _WORD).astype(jnp.uint32)
+    words = (bits << jnp.arange(_WORD, dtype=jnp.uint32)).sum(axis=1, dtype=jnp.uint32)
+    counts = lax.population_count(words).astype(jnp.int32)
+    ends = jnp.cumsum(counts)
 
-    def cut(array: Any) -> Any:
-        padding = [(0, blocks * size - items)] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding).reshape(blocks, size, *array.shape[1:])
+    def turn(block: Array, state: Any) -> Any:
+        rank = jnp.minimum(block * size + jnp.arange(size, dtype=jnp.int32), ends[-1] - 1)
+        word = jnp.searchsorted(ends, rank, side="right")
+        return step(state, word * _WORD + _set_bit(rows(words, word), rank - rows(ends - counts, word)))
 
-    def join(array: Any) -> Any:
-        return array.reshape(blocks * size, *array.shape[2:])[:items].reshape(*leading, *array.shape[2:])
+    return lax.fori_loop(0, -(-ends[-1] // size), turn, state)
 
-    return jax.tree.map(join, lax.map(jax.checkpoint(lambda block: kernel(*block)), jax.tree.map(cut, flat)))
+
+def map_chosen(kernel: Callable[..., Any], arrays: tuple[Array, ...], chosen: Array, size: int) -> Any:
+    """`kernel(*arrays)` at the `chosen` entries of their first axis, and zeros at the others."""
+
+    def step(results: Any, index: Array) -> Any:
+        block = kernel(*(rows(array, index) for array in arrays))
+        return jax.tree.map(lambda result, part: result.at[index].set(part), results, block)
+
+    # `zeros_like`, so that under `shard_map` the state varies over the same axes as the input.
+    empty = jax.tree.map(
+        lambda result: jnp.zeros_like(arrays[0], result.dtype, result.shape), jax.eval_shape(kernel, *arrays)
+    )
+    return fold_chosen(step, empty, chosen, size)
+
+
+def _set_bit(words: Array, rank: Array) -> Array:
+    """The position of each word's set bit number `rank`, from 0, by bisection."""
+    position = jnp.zeros_like(words)
+    for width in (16, 8, 4, 2, 1):
+        below = lax.population_count(words & ((1 << (position + width)) - 1)).astype(jnp.int32)
+        position = jnp.where(below <= rank, position + width, position)
+    return position.astype(jnp.int32)

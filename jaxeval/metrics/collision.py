@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from typing import Any
 
 import jax
@@ -11,12 +12,14 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float
 
 from jaxeval.errors import InputError
-from jaxeval.metrics.blocks import in_blocks
+from jaxeval.metrics.blocks import block_size, fold_chosen, map_chosen, rows
 from jaxeval.metrics.distance import squared_distance, widen
 from jaxeval.metrics.inputs import as_array, as_mask, check_shape, narrowed
 from jaxeval.metrics.masked import Masked
 
-_BLOCK_POINTS = 2**17
+_BLOCK_POINTS = 2**15
+_BLOCK_PAIRS = 2**16
+_SHORT_HORIZON = 16  # up to here, unrolling the steps lets XLA vectorise across the paths
 # At 0.2 m this is 0.02 mm: above float32's rounding within 100 m of the origin, and below the 0.06 mm
 # by which centimetre data, midpoints included, can exceed the threshold.
 _ROUNDING_SLACK = 1e-4
@@ -103,34 +106,83 @@ def _is_finite(points: Array) -> Array:
 def _collisions(
     pred: Array, valid: Array | None, mode_valid: Array | None, threshold: Array, between_steps: bool
 ) -> Masked:
-    masks = as_mask(valid, pred.shape[:-3] + pred.shape[-2:-1]), as_mask(mode_valid, pred.shape[:-2])
-    kernel = functools.partial(_collide_scenes, threshold=threshold, between_steps=between_steps)
-    scenes = _BLOCK_POINTS // max(math.prod(pred.shape[-4:-1]), 1)
-    return in_blocks(kernel, (lax.stop_gradient(pred), *masks), pred.shape[:-4], scenes)
+    """Compares paths only for the pairs of real agents whose bounding boxes come within the threshold."""
+    shape, (agents, modes, steps) = pred.shape[:-2], pred.shape[-4:-1]
+    valid = as_mask(valid, (*shape[:-1], steps)).reshape(-1, steps)
+    counted = as_mask(mode_valid, shape).reshape(-1, modes) & valid.any(axis=-1, keepdims=True)
+    pred, real = lax.stop_gradient(pred).reshape(-1, modes, steps, 2), counted.any(axis=-1)
+    threshold = lax.stop_gradient(threshold)
+    size = block_size(modes * steps, _BLOCK_POINTS)
+    box, broken = map_chosen(_survey, (pred, valid, counted), real, size)
+    box = jnp.where(real[:, None], box, jnp.nan)
+
+    def meet_neighbours(hit: Array, agent: Array) -> Array:
+        scene, slot = jnp.divmod(agent, agents)
+        own, other = rows(box, agent).T[..., None], box.T.reshape(4, -1, agents)[:, scene]
+        close = (other[:2] - own[2:] <= threshold) & (own[:2] - other[2:] <= threshold)
+
+        def meet(hit: Array, pair: Array) -> Array:
+            row, other_slot = jnp.divmod(pair, agents)
+            i, j = rows(agent, row), rows(scene, row) * agents + other_slot
+            shared = rows(valid, i) & rows(valid, j)
+            near = _comes_near(rows(pred, i), rows(pred, j), shared, threshold, between_steps)
+            near &= rows(counted, i) & rows(counted, j)
+            return hit.at[i].max(near).at[j].max(near)
+
+        return fold_chosen(meet, hit, close[0] & close[1] & (jnp.arange(agents) > slot[:, None]), size)
+
+    hit = fold_chosen(meet_neighbours, jnp.zeros_like(broken), real, block_size(agents or 1, _BLOCK_PAIRS))
+    value = jnp.where(broken, jnp.nan, hit.astype(box.dtype))
+    return Masked.where(counted.reshape(shape), value.reshape(shape))
 
 
-def _collide_scenes(
-    pred: Array, valid: Array, mode_valid: Array, threshold: Array, between_steps: bool
-) -> Masked:
-    read = valid[:, :, None] & mode_valid[..., None]
-    finite = _is_finite(pred)
-    x, y = (jnp.where(read & finite, widen(pred[..., i]), jnp.nan).transpose(3, 1, 0, 2) for i in range(2))
-    limit = threshold * threshold
+def _survey(pred: Array, valid: Array, counted: Array) -> tuple[Array, Array]:
+    """The box `[N, 4]` around each agent's points, and the modes `[N, K]` with one that is not finite."""
+    points = widen(pred).reshape(*counted.shape, math.prod(pred.shape[2:]))
+    broken = counted & (_per_coordinate(valid) & ~jnp.isfinite(points)).any(axis=-1)
+    low, high = lax.reduce(
+        (jnp.where(counted[..., None], points, jnp.inf), jnp.where(counted[..., None], points, -jnp.inf)),
+        (points.dtype.type(jnp.inf), points.dtype.type(-jnp.inf)),
+        lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])),
+        (1,),
+    )
+    low = jnp.where(valid[..., None], low.reshape(*valid.shape, 2), jnp.inf).min(axis=1)
+    high = jnp.where(valid[..., None], high.reshape(*valid.shape, 2), -jnp.inf).max(axis=1)
+    everywhere = jnp.array([-jnp.inf, -jnp.inf, jnp.inf, jnp.inf], points.dtype)
+    box = jnp.where(broken.any(axis=-1, keepdims=True), everywhere, jnp.concatenate([low, high], axis=-1))
+    return box, broken
 
-    def meet(hit: Array, shift: Array) -> tuple[Array, None]:
-        px, py = x - jnp.roll(x, -shift, 1), y - jnp.roll(y, -shift, 1)
-        near = (px * px + py * py < limit).any(axis=0)
-        if between_steps:
-            vx, vy, px, py = px[1:] - px[:-1], py[1:] - py[:-1], px[:-1], py[:-1]
-            along, across, length = px * vx + py * vy, px * vy - py * vx, vx * vx + vy * vy
-            near |= ((along < 0) & (-along < length) & (across * across < limit * length)).any(axis=0)
-        return hit | near | jnp.roll(near, shift, 0), None
 
-    hit = jnp.zeros_like(x[0], bool)
-    if len(hit) > 1:
-        hit, _ = lax.scan(meet, hit, jnp.arange(1, len(hit) // 2 + 1))
-    value = jnp.where((read & ~finite).any(axis=-1), jnp.nan, hit.swapaxes(0, 1).astype(x.dtype))
-    return Masked.where(read.any(axis=-1), value)
+def _comes_near(first: Array, second: Array, shared: Array, threshold: Array, between_steps: bool) -> Array:
+    """`[N, K]` for two sets of paths `[N, K, T, 2]`, read at their `shared [N, T]` steps."""
+    (pairs, modes, steps, _), limit = first.shape, threshold * threshold
+    offset = (widen(first) - widen(second)).reshape(pairs, modes, -1)
+    offset = jnp.where(_per_coordinate(shared), offset, jnp.nan)  # which fails every comparison
+    offset = lax.optimization_barrier(offset).reshape(pairs * modes, steps, 2)
+
+    def inside(at: Any) -> Array:
+        return offset[:, at, 0] ** 2 + offset[:, at, 1] ** 2 < limit
+
+    def passes(start: Any, end: Any) -> Array:
+        """Whether the closest approach lies between the steps, and is close."""
+        x, y = offset[:, start, 0], offset[:, start, 1]
+        vx, vy = offset[:, end, 0] - x, offset[:, end, 1] - y
+        along, across, length = x * vx + y * vy, x * vy - y * vx, vx * vx + vy * vy
+        return (along < 0) & (-along < length) & (across * across < limit * length)
+
+    if steps <= _SHORT_HORIZON:
+        tests = [inside(t) for t in range(steps)] + [
+            passes(t - 1, t) for t in range(1, steps) if between_steps
+        ]
+    else:
+        tests = [inside(np.s_[:]).any(axis=-1)]
+        tests += [passes(np.s_[:-1], np.s_[1:]).any(axis=-1)] if between_steps else []
+    return lax.optimization_barrier(functools.reduce(operator.or_, tests)).reshape(pairs, modes)
+
+
+def _per_coordinate(steps: Array) -> Array:
+    """A mask `[N, T]` as `[N, 1, 2T]`. The barrier keeps the repeat out of the loop that reads it."""
+    return lax.optimization_barrier(jnp.repeat(steps, 2, axis=-1))[:, None]
 
 
 @jax.jit

@@ -3,7 +3,6 @@
 Likelihoods are in nats, of a density per square unit of the positions.
 """
 
-import functools
 import math
 from typing import Any, Literal
 
@@ -13,7 +12,7 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxeval.errors import InputError
-from jaxeval.metrics.blocks import in_blocks
+from jaxeval.metrics.blocks import block_size, map_chosen
 from jaxeval.metrics.densities import gaussian_log_density, laplace_log_density
 from jaxeval.metrics.displacement import Error, ModeMask, Modes, Path, StepMask, checked_modes
 from jaxeval.metrics.distance import widen
@@ -24,7 +23,7 @@ from jaxeval.metrics.reduction import path_errors
 Probs = Float[ArrayLike, "*batch K"]
 Family = Literal["gaussian", "laplace"]
 
-_BLOCK_POINTS = 2**16
+_BLOCK_POINTS = 2**15
 _PROBABILITY_SLACK = 0.02  # a bfloat16 softmax sums to 1 no more closely
 
 
@@ -219,13 +218,31 @@ def _negated_mean(density: Masked) -> Masked:
 
 @jax.jit
 def _kde(pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, floor: Array) -> Masked:
-    masks = as_mask(valid, target.shape[:-1]), as_mask(mode_valid, pred.shape[:-2])
-    agents = _BLOCK_POINTS // math.prod(pred.shape[-3:-1])
-    kernel = functools.partial(_kde_block, floor=floor)
-    return in_blocks(kernel, (pred, target, *masks), pred.shape[:-3], agents)
+    shape, (modes, steps) = target.shape[:-1], pred.shape[-3:-1]
+    density = _kde_of_real_agents(
+        pred.reshape(-1, modes, steps, 2),
+        target.reshape(-1, steps, 2),
+        as_mask(valid, shape).reshape(-1, steps),
+        as_mask(mode_valid, pred.shape[:-2]).reshape(-1, modes),
+    )
+    # `where` keeps NaN on every platform.
+    floored = jnp.where(density.value < floor, floor, density.value)
+    return Masked.where(density.valid.reshape(shape), floored.reshape(shape))
 
 
-def _kde_block(pred: Array, target: Array, valid: Array, mode_valid: Array, floor: Array) -> Masked:
+@jax.custom_jvp
+def _kde_of_real_agents(pred: Array, target: Array, valid: Array, mode_valid: Array) -> Masked:
+    size = block_size(math.prod(pred.shape[1:3]), _BLOCK_POINTS)
+    return map_chosen(_kde_block, (pred, target, valid, mode_valid), valid.any(axis=-1), size)
+
+
+@_kde_of_real_agents.defjvp
+def _kde_jvp(primals: Any, tangents: Any) -> tuple[Masked, Masked]:
+    """All agents at once, since the loop over blocks cannot be reversed."""
+    return jax.jvp(lambda pred, target: _kde_block(pred, target, *primals[2:]), primals[:2], tangents[:2])
+
+
+def _kde_block(pred: Array, target: Array, valid: Array, mode_valid: Array) -> Masked:
     """For `pred [N, K, T, 2]`."""
     valid &= mode_valid.any(axis=-1, keepdims=True)
     read = mode_valid[:, :, None] & valid[:, None]
@@ -256,4 +273,4 @@ def _kde_block(pred: Array, target: Array, valid: Array, mode_valid: Array, floo
     total = jax.nn.logsumexp(jnp.where(mode_valid[..., None], exponents, jnp.finfo(x.dtype).min), axis=1)
     density = total - jnp.log(2 * math.pi * count * jnp.sqrt(xx) * jnp.sqrt(rr))
     finite = jnp.isfinite(yy + slope + target[..., 0] + target[..., 1])
-    return Masked.where(valid & (regular | ~finite), jnp.where(finite, jnp.maximum(density, floor), jnp.nan))
+    return Masked.where(valid & (regular | ~finite), jnp.where(finite, density, jnp.nan))

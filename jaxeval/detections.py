@@ -1,0 +1,146 @@
+"""One frame of a live stream as fixed-shape arrays, and the host's table that gives each id a slot."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from jaxeval.data.recording import MAX_COORDINATE
+from jaxeval.errors import InputError
+from jaxeval.limits import MAX_AGENTS, check_limit
+
+ABSENT = -1
+TRACK_NUMBERS = 2**31
+
+
+class Detections(NamedTuple):
+    """One frame in A slots. `Slots.assign` makes it from ids and positions.
+
+    Attributes:
+        position: `[A, 2]`.
+        track: `[A]` int32: the same number for as long as a slot holds the same agent, and negative where
+            nobody is detected.
+        heading: `[A]` recorded orientations in radians, if the stream has them.
+        remainder: `[A, 2]` what float32 rounded off `position`, which matters in map coordinates.
+        dropped: How many of the frame's detections found no slot.
+    """
+
+    position: Any
+    track: Any
+    heading: Any = None
+    remainder: Any = None
+    dropped: Any = None
+
+
+def two_words(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Float64 positions as float32, and what that rounds off."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        rounded = position.astype(np.float32)
+        return rounded, (position - rounded).astype(np.float32)
+
+
+def check_slot_count(agents: int) -> None:
+    if agents < 1:
+        raise InputError(f"agents must be at least 1, not {agents}")
+    check_limit(agents, MAX_AGENTS, "agent slots")
+
+
+class Slots:
+    """Keeps each id in one slot from frame to frame. Ids may be text or numbers of any size.
+
+    A newcomer takes the slot that has been unused the longest. So an agent that goes undetected for a
+    while keeps its slot, and its history, until the room is needed.
+
+    Args:
+        agents: The number of slots.
+        overflow: What to do when a frame has more detections than that: "refuse" it, or "count" the
+            newcomers that are left out in `Detections.dropped`.
+
+    >>> slots = Slots(2)
+    >>> _ = slots.assign(["ann", "bo"], [[0.0, 0.0], [1.0, 0.0]])
+    >>> slots.assign(["cy", "bo"], [[5.0, 5.0], [1.5, 0.0]]).track.tolist(), slots.ids
+    ([2, 1], ['cy', 'bo'])
+    """
+
+    def __init__(self, agents: int, *, overflow: Literal["refuse", "count"] = "refuse") -> None:
+        check_slot_count(agents)
+        if overflow not in ("refuse", "count"):
+            raise InputError(f"overflow must be 'refuse' or 'count', not {overflow!r}")
+        self._overflow = overflow
+        self._slot_of: dict[Any, int] = {}
+        self._owner: list[Any] = [None] * agents
+        self._track = np.full(agents, ABSENT, np.int32)
+        self._last_seen = np.full(agents, -1)
+        self._frames = self._tracks = 0
+
+    @property
+    def ids(self) -> list[Any]:
+        """Each slot's id in the latest frame; None where nobody was detected."""
+        present = self._last_seen == self._frames - 1
+        return [owner if seen else None for owner, seen in zip(self._owner, present, strict=True)]
+
+    def assign(self, ids: Any, position: Any, heading: Any = None) -> Detections:
+        """The next frame, from N `ids`, `position [N, 2]` and `heading [N]`. A refusal changes nothing."""
+        ids, position, heading = self._checked(ids, position, heading)
+        agents = len(self._owner)
+        if len(ids) > agents and self._overflow == "refuse":
+            raise InputError(
+                f"frame {self._frames} has {len(ids)} detections for {agents} slots: "
+                "give more agents, or overflow='count'"
+            )
+        self._admit(ids)
+        kept = [row for row, name in enumerate(ids) if name in self._slot_of]
+        slots = [self._slot_of[ids[row]] for row in kept]
+        self._last_seen[slots] = self._frames
+        self._frames += 1
+
+        def placed(values: np.ndarray, filler: int = 0) -> np.ndarray:
+            array = np.full((agents, *values.shape[1:]), filler, values.dtype)
+            array[slots] = values
+            return array
+
+        rounded, remainder = two_words(placed(position[kept]))
+        return Detections(
+            position=rounded,
+            track=placed(self._track[slots], ABSENT),
+            heading=None if heading is None else placed(heading[kept].astype(np.float32)),
+            remainder=remainder,
+            dropped=np.int32(len(ids) - len(kept)),
+        )
+
+    def _admit(self, ids: list[Any]) -> None:
+        """Gives newcomers the slots that no other id of this frame holds, while they last."""
+        taken = {self._slot_of[name] for name in ids if name in self._slot_of}
+        free = (slot for slot in np.argsort(self._last_seen, kind="stable").tolist() if slot not in taken)
+        for name, slot in zip([name for name in ids if name not in self._slot_of], free, strict=False):
+            self._slot_of.pop(self._owner[slot], None)
+            self._slot_of[name], self._owner[slot] = slot, name
+            self._track[slot] = self._tracks % TRACK_NUMBERS
+            self._tracks += 1
+
+    def _checked(self, ids: Any, position: Any, heading: Any) -> tuple[list[Any], np.ndarray, Any]:
+        frame = f"frame {self._frames}"
+        # As Python values: an element of a tensor cannot be looked up by its value.
+        ids = ids.tolist() if hasattr(ids, "tolist") else [i.item() if hasattr(i, "item") else i for i in ids]
+        position = np.asarray(position, np.float64)
+        position = position.reshape(0, 2) if position.size == 0 else position
+        if position.shape != (len(ids), 2):
+            raise InputError(f"{frame}: position has shape {position.shape}, expected {(len(ids), 2)}")
+        usable = (np.abs(position) < MAX_COORDINATE).all(axis=1)
+        if heading is not None:
+            heading = np.asarray(heading, np.float64)
+            if heading.shape != (len(ids),):
+                raise InputError(f"{frame}: heading has shape {heading.shape}, expected {(len(ids),)}")
+            usable &= np.isfinite(heading)
+        if not usable.all():
+            raise InputError(
+                f"{frame}, agent {ids[usable.argmin()]}: a position or heading is not a finite number "
+                f"below {MAX_COORDINATE:g}"
+            )
+        seen = set()
+        for row, name in enumerate(ids):
+            if name is None or name != name:
+                raise InputError(f"{frame}: detection {row} has no id")
+            if name in seen:
+                raise InputError(f"{frame}: agent {name} appears twice")
+            seen.add(name)
+        return ids, position, heading
