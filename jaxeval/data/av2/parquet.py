@@ -1,14 +1,17 @@
 """Reads named columns of a parquet file, or says what is wrong with it."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxeval.errors import InputError, require
 from jaxeval.files import StrPath
-from jaxeval.limits import check_limit
+from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
+
+_BATCH_ROWS, _BUFFER_BYTES = 1024, 2**20
 
 
 @functools.cache
@@ -19,37 +22,65 @@ def arrow() -> Any:
 
 
 def read_columns(
-    path: StrPath, text: Sequence[str], others: Sequence[str], *, kind: str, max_rows: int, threads: bool
+    path: StrPath, text: Sequence[str], others: Sequence[str], *, kind: str, max_rows: int
 ) -> Any:
     """A table of these columns with no empty cell. Text stays dictionary-encoded, as the file has it."""
-    pa, columns = arrow(), [*text, *others]
-    try:
-        with pa.OSFile(str(path)) as file:
-            metadata = pa.parquet.read_metadata(file)
-            check_limit(metadata.num_rows, max_rows, f"rows in {path}")
-            present = metadata.schema.to_arrow_schema().names
-            if missing := [name for name in columns if present.count(name) != 1]:
-                raise InputError(f"{path} is not {kind}: it needs one column named {missing[0]}")
-            if not metadata.num_rows:
-                raise InputError(f"{path} has no rows")
-            parquet = pa.parquet.ParquetFile(file, metadata=metadata, read_dictionary=text, pre_buffer=False)
-            table = parquet.read(columns, use_threads=threads)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"cannot read {path} as parquet: {str(error).strip()}") from None
+    parquet, columns = arrow().parquet, [*text, *others]
+    with _opened(path) as file:
+        metadata = parquet.read_metadata(file)
+        check_limit(metadata.num_rows, max_rows, f"rows in {path}")
+        _check_columns(metadata.schema.to_arrow_schema(), columns, path, kind)
+        if not metadata.num_rows:
+            raise InputError(f"{path} has no rows")
+        reader = parquet.ParquetFile(file, metadata=metadata, read_dictionary=text, pre_buffer=False)
+        table = reader.read(columns, use_threads=False)
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if column.null_count:
-            row = column.is_null().to_pylist().index(True)
-            raise InputError(f"{path}, row {row + 1}: {name} is empty or NaN")
+        _check_filled(column, name, path)
     return table
+
+
+def column_parts(path: StrPath, name: str, *, kind: str) -> Iterator[tuple[int, Any]]:
+    """One large column in small arrays, each with the number of its first row. Only one is held at a time."""
+    with _opened(path) as file:
+        reader, start = arrow().parquet.ParquetFile(file, pre_buffer=False, buffer_size=_BUFFER_BYTES), 0
+        _check_columns(reader.schema_arrow, [name], path, kind)
+        for batch in reader.iter_batches(_BATCH_ROWS, columns=[name], use_threads=False):
+            _check_filled(batch[0], name, path, start)
+            yield start, batch[0]
+            start += len(batch)
 
 
 def codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """A dictionary-encoded column as its sorted distinct values, and each row's index into them."""
     column = column.combine_chunks()
-    names, rank = np.unique(np.array(column.dictionary.to_pylist(), str), return_inverse=True)
-    return names, rank[numbers(column.indices)]
+    names = column.dictionary.to_pylist()
+    longest = max(names, key=len)
+    check_limit(len(longest), MAX_ID_CHARACTERS, f"characters in the id {longest[:40]}...")
+    distinct, rank = np.unique(np.array(names, str), return_inverse=True)
+    return distinct, rank[numbers(column.indices)]
 
 
 def numbers(array: Any) -> np.ndarray:
     """A view of an array with no nulls. `to_numpy` would spend a third of a second importing pandas."""
     return np.from_dlpack(array)
+
+
+@contextlib.contextmanager
+def _opened(path: StrPath) -> Iterator[Any]:
+    try:
+        with arrow().OSFile(str(path)) as file:
+            yield file
+    except (arrow().ArrowException, OSError) as error:
+        raise InputError(f"cannot read {path} as parquet: {str(error).strip()}") from None
+
+
+def _check_columns(schema: Any, columns: Sequence[str], path: StrPath, kind: str) -> None:
+    present = schema.names
+    if missing := [name for name in columns if present.count(name) != 1]:
+        raise InputError(f"{path} is not {kind}: it needs one column named {missing[0]}")
+
+
+def _check_filled(column: Any, name: str, path: StrPath, start: int = 0) -> None:
+    if column.null_count:
+        row = start + column.is_null().to_pylist().index(True)
+        raise InputError(f"{path}, row {row + 1}: {name} is empty or NaN")

@@ -184,12 +184,7 @@ def _schema() -> Any:
 def _read_table(file: str) -> Any:
     pa, schema = arrow(), _schema()
     table = read_columns(
-        file,
-        _TEXT,
-        _WHOLE + _STATE,
-        kind="an Argoverse 2 scenario",
-        max_rows=MAX_AGENTS * STEPS,
-        threads=False,
+        file, _TEXT, _WHOLE + _STATE, kind="an Argoverse 2 scenario", max_rows=MAX_AGENTS * STEPS
     )
     if table.schema.equals(schema):
         return table

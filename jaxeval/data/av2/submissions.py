@@ -6,12 +6,13 @@ probability keep the file's order.
 
 import dataclasses
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from jaxeval.data import leaderboard, unitraj
-from jaxeval.data.av2.parquet import arrow, codes, numbers, read_columns
+from jaxeval.data.av2.parquet import arrow, codes, column_parts, numbers, read_columns
 from jaxeval.data.av2.scenarios import PRED_LEN, PRESENT
 from jaxeval.data.catalogue import is_prepared, prepare
 from jaxeval.data.dataset import Dataset
@@ -22,6 +23,7 @@ from jaxeval.files import StrPath, replacing
 MAX_MODES = 6
 MAX_ROWS = 20_000_000  # six worlds for every scored track of the training split make about 6 million
 
+_KIND = "an Argoverse 2 submission"
 _IDS = ("scenario_id", "track_id")
 _AXES = ("predicted_trajectory_x", "predicted_trajectory_y")
 _SUM_TOLERANCE = 1e-5  # the av2 package's
@@ -39,10 +41,9 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
             f"{path} predicts from timestep {PRESENT}, and the {data.info.windows} windows from {present}: "
             f"cut them with start_frame={PRESENT - unitraj.OBS_LEN + 1}, or use the av2 protocol"
         )
-    table = read_columns(
-        path, _IDS, ("probability", *_AXES), kind="an Argoverse 2 submission", max_rows=MAX_ROWS, threads=True
-    )
-    _check_types(table, path)
+    table = read_columns(path, _IDS, ["probability"], kind=_KIND, max_rows=MAX_ROWS)
+    for field in table.schema:
+        _check_type(field.name, field.type, path)
     (scenario_ids, scenario), (track_ids, track) = (codes(table[name]) for name in _IDS)
 
     def name_row(row: int) -> str:
@@ -72,7 +73,7 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
         recording=scenario_ids[scenario[rows[:, 0]]],
         frame=None,
         agent_id=track_ids[track[rows[:, 0]]],
-        positions=_points(table, slot, rows.size, name_row).reshape(*rows.shape, PRED_LEN, 2),
+        positions=_points(path, slot, rows.size, name_row).reshape(*rows.shape, PRED_LEN, 2),
         probs=np.take_along_axis(listed, rank, axis=1),
         mode_valid=None if mode_valid.all() else mode_valid,
     )
@@ -200,40 +201,39 @@ def _check_probabilities(predictions: Predictions, first_track: np.ndarray, tole
     )
 
 
-def _check_types(table: Any, path: StrPath) -> None:
-    types = arrow().types
+def _check_type(name: str, kind: Any, path: StrPath) -> None:
+    types, inner = arrow().types, getattr(kind, "value_type", None)
 
     def is_number(kind: Any) -> bool:
         return types.is_floating(kind) or types.is_integer(kind)
 
-    for field in table.schema:
-        inner = getattr(field.type, "value_type", None)
-        if field.name in _IDS:
-            expected = "text"
-            fits = types.is_dictionary(field.type) and (
-                types.is_string(inner) or types.is_large_string(inner)
-            )
-        elif field.name in _AXES:
-            expected, fits = "lists of numbers", types.is_nested(field.type) and inner and is_number(inner)
-        else:
-            expected, fits = "numbers", is_number(field.type)
-        if not fits:
-            raise InputError(f"{path}: {field.name} must hold {expected}, not {field.type}")
+    if name in _IDS:
+        expected = "text"
+        fits = types.is_dictionary(kind) and (types.is_string(inner) or types.is_large_string(inner))
+    elif name in _AXES:
+        expected, fits = "lists of numbers", types.is_nested(kind) and inner is not None and is_number(inner)
+    else:
+        expected, fits = "numbers", is_number(kind)
+    if not fits:
+        raise InputError(f"{path}: {name} must hold {expected}, not {kind}")
 
 
-def _points(table: Any, slot: np.ndarray, slots: int, name_row: Callable[[int], str]) -> np.ndarray:
-    """`[slots, 60, 2]` with each of the table's rows in its slot, and zeros in the rest."""
+def _points(path: StrPath, slot: np.ndarray, slots: int, name_row: Callable[[int], str]) -> np.ndarray:
+    """`[slots, 60, 2]` with each of the file's rows in its slot, and zeros in the rest."""
     points = np.zeros((slots, PRED_LEN, 2))
-    for axis, name in enumerate(_AXES):
-        start = 0
-        for chunk in table[name].chunks:
-            lengths = numbers(chunk.value_lengths())
+
+    def fill(axis: int, name: str) -> None:
+        for start, part in column_parts(path, name, kind=_KIND):
+            _check_type(name, part.type, path)
+            lengths = numbers(part.value_lengths())
             if len(wrong := np.flatnonzero(lengths != PRED_LEN)):
                 raise InputError(
                     f"{name_row(start + wrong[0])} has {lengths[wrong[0]]} steps, expected {PRED_LEN}"
                 )
-            values = chunk.flatten()
+            values = part.flatten()
             values = values.to_numpy(zero_copy_only=False) if values.null_count else numbers(values)
-            points[slot[start : start + len(chunk)], :, axis] = values.reshape(-1, PRED_LEN)
-            start += len(chunk)
+            points[slot[start : start + len(part)], :, axis] = values.reshape(-1, PRED_LEN)
+
+    with ThreadPoolExecutor(len(_AXES)) as pool:
+        list(pool.map(fill, range(len(_AXES)), _AXES))
     return points
