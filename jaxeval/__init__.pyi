@@ -2,8 +2,14 @@ from . import av2 as av2
 from . import baselines as baselines
 from . import losses as losses
 from . import nuscenes as nuscenes
+from . import pictures as pictures
 from . import waymo as waymo
 from .buffer import SlidingBuffer as SlidingBuffer
+from .comparison.compare import Comparison as Comparison
+from .comparison.compare import compare as compare
+from .comparison.compare import intervals as intervals
+from .comparison.exports import write_per_agent as write_per_agent
+from .comparison.exports import write_table as write_table
 from .data.batch import Batch as Batch
 from .data.batch import Observed as Observed
 from .data.catalogue import prepare as prepare
@@ -11,6 +17,8 @@ from .data.dataset import Dataset as Dataset
 from .data.dataset import load as load
 from .data.frames import to_agent_frame as to_agent_frame
 from .data.frames import to_city_frame as to_city_frame
+from .data.prediction_files import read_predictions as read_predictions
+from .data.prediction_files import write_predictions as write_predictions
 from .data.predictions import Predictions as Predictions
 from .data.unitraj import kalman_difficulty as kalman_difficulty
 from .data.unitraj import trajectory_type as trajectory_type

@@ -15,7 +15,7 @@ def real_data():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if not item.get_closest_marker("accelerator"):
+    if not item.get_closest_marker("may_skip"):
         forbid_skip(report)
     return report
 

@@ -64,6 +64,11 @@ class Batch:
         """`[S, A, 2]` the position at the present."""
         return self.observed.position[..., -1, :]
 
+    @property
+    def tracked(self) -> np.ndarray:
+        """`[S, A]` the scored agents, and any others seen at the last two steps: those with a velocity."""
+        return self.scored | self.observed.valid[..., -2:].all(axis=-1)
+
     def to_world(self, positions: Any) -> np.ndarray:
         """`[S, ..., 2]` positions in the file's own coordinates, as float64."""
         positions = np.asarray(positions, np.float64)

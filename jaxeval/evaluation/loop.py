@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxeval.data.batch import Batch
 from jaxeval.data.dataset import Dataset
@@ -65,8 +65,7 @@ def evaluate(
     devices = jax.local_devices()
     mesh = Mesh(np.array(devices), (_SCENES,)) if len(devices) > 1 else None
     split, whole = (
-        NamedSharding(mesh, spec) if mesh else SingleDeviceSharding(devices[0])
-        for spec in (PartitionSpec(_SCENES), PartitionSpec())
+        NamedSharding(mesh, spec) if mesh else None for spec in (PartitionSpec(_SCENES), PartitionSpec())
     )
     shard = (jax.process_index(), jax.process_count())
     batches = planned_batches(
@@ -104,7 +103,7 @@ def predict(predictor: Any, data: Dataset, protocol: Any = None, *, seed: int = 
     source, parts = forecaster(predictor, data, seed=seed, neighbours=scorer.neighbours), []
     for batch, arrays in read_ahead(planned_batches(data, source), source.inputs, None):
         forecast = jax.device_get(_forecast(source.apply, source.shared, arrays))
-        scene, slot = np.nonzero(batch.scored | (batch.observed.valid[..., -1] & scorer.neighbours))
+        scene, slot = np.nonzero(batch.tracked if scorer.neighbours else batch.scored)
         part = {name: array[scene, slot] for name, array in forecast._asdict().items() if array is not None}
         part["positions"] = part["positions"].astype(np.float64) + batch.origin[scene, None, None]
         parts.append(part | _identities(batch, scene, slot))

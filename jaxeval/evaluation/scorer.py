@@ -136,7 +136,7 @@ class ProtocolScorer:
             "last_position": np.ascontiguousarray(batch.last_position),
             "target_headings": batch.target_heading,
             "target_valid": batch.target_valid if self.context else None,
-            "present": np.ascontiguousarray(batch.observed.valid[..., -1]) if self.context else None,
+            "tracked": batch.tracked if self.context else None,
             "groups": {name: labels[name] for name, _ in self.protocol.slices},
         }
 
@@ -145,9 +145,9 @@ class ProtocolScorer:
 
     def score(self, forecast: Forecast, inputs: dict[str, Any]) -> Scores:
         arrays = {**inputs, **forecast._asdict()}
-        pred, groups, present = (arrays.pop(name) for name in ("positions", "groups", "present"))
-        if self.context and forecast.mode_valid is None:  # a predictor speaks for the agents that are there
-            arrays["mode_valid"] = jnp.broadcast_to(present[..., None], pred.shape[:3])
+        pred, groups, tracked = (arrays.pop(name) for name in ("positions", "groups", "tracked"))
+        if self.context and forecast.mode_valid is None:  # as TrajNet++'s baselines choose neighbours
+            arrays["mode_valid"] = jnp.broadcast_to(tracked[..., None], pred.shape[:3])
         for name in ("probs", "mode_valid") if self.protocol.joint else ():
             check_shape(name, arrays[name], pred.shape[:3], f"positions of shape {pred.shape}")
             arrays[name] = _per_world(arrays[name], inputs["valid"].any(axis=-1))

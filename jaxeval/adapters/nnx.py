@@ -1,0 +1,34 @@
+"""A protocol as a `flax.nnx.metrics.Metric`."""
+
+from typing import Any
+
+from jaxeval.adapters import tally_outputs
+from jaxeval.errors import require
+from jaxeval.protocols.protocol import Protocol
+from jaxeval.tally import Tally
+
+metrics = require("flax.nnx", extra="adapters").metrics
+
+
+class TallyMetric(metrics.Metric):  # type: ignore[name-defined]
+    """Works alone or in an `nnx.MultiMetric`. `update` takes the arrays of `Protocol.tally` by name."""
+
+    def __init__(self, protocol: Protocol, *, modes: int, steps: int) -> None:
+        self.protocol, self.modes, self.steps = protocol, modes, steps
+        self.state = metrics.MetricState(self._empty())
+
+    @property
+    def tally(self) -> Tally:
+        return self.state.get_value()
+
+    def reset(self) -> None:
+        self.state.set_value(self._empty())
+
+    def update(self, **outputs: Any) -> None:
+        self.state.set_value(self.tally.merge(tally_outputs(self.protocol, outputs)))
+
+    def compute(self) -> dict[str, float]:
+        return self.tally.compute()
+
+    def _empty(self) -> Tally:
+        return self.protocol.empty(modes=self.modes, steps=self.steps)
