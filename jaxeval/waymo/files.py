@@ -1,4 +1,4 @@
-"""The file functions of `jaxeval.data.waymo` that are public as `jaxeval.waymo`. They need the waymo extra."""
+"""The part of `jaxeval.data.waymo` that is public as `jaxeval.waymo`. It needs the waymo extra."""
 
 from jaxeval.data.waymo import (
     Method,

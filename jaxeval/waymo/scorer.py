@@ -22,7 +22,7 @@ from jaxeval.waymo.state import MotionState
 from jaxeval.waymo.tables import group_values
 from jaxeval.waymo.truth import Truth
 
-INTERACTION = "waymo_interaction"
+MOTION, INTERACTION = "waymo", "waymo_interaction"
 _SET_BY_THE_RECORDS = (
     "track_steps_per_second",
     "prediction_steps_per_second",
@@ -47,15 +47,19 @@ class WaymoScorer:
     context = True  # every agent is an obstacle
 
     @classmethod
-    def of(cls, info: Info, chosen: Any = None) -> "WaymoScorer":
-        """For None (the motion challenge), "waymo_interaction", a configuration or a scorer."""
+    def of(cls, info: Info, chosen: Any = None, *, joint: bool = False) -> "WaymoScorer":
+        """For a protocol's name, a configuration or a scorer. `joint` says that the forecasts are."""
         if (info.dataset, info.windows) != ("waymo", "challenge"):
             raise InputError(
                 f"Waymo's metrics need waymo data with challenge windows, not {info.dataset} data with "
                 f"{info.windows} windows"
             )
-        if not isinstance(chosen, cls):
-            chosen = cls(joint=True) if chosen == INTERACTION else cls(chosen)
+        if isinstance(chosen, str):
+            if chosen not in (MOTION, INTERACTION):
+                raise InputError(f"unknown protocol {chosen!r}: Waymo's are {MOTION} and {INTERACTION}")
+            chosen = cls(joint=joint or chosen == INTERACTION)
+        elif not isinstance(chosen, cls):
+            chosen = cls(chosen, joint)
         config = MotionConfig.of(chosen.config)
         for name in _SET_BY_THE_RECORDS:
             if getattr(config, name) != (fixed := getattr(CHALLENGE, name)):
@@ -97,6 +101,6 @@ class WaymoScorer:
 
     def report(self, additive: None, samples: Sequence[tuple[GroupScores, Any]]) -> tuple[Report, int]:
         parts, members = zip(*samples, strict=True)
-        name = INTERACTION if self.joint else "waymo"
+        name = INTERACTION if self.joint else MOTION
         report = motion_report(MotionState(parts, None, self.config), members, name)
         return report, sum(int(count.sum()) for count in members)

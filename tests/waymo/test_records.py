@@ -133,6 +133,7 @@ def never_valid(message):
         (lambda m: m.tracks_to_predict.extend(m.tracks_to_predict[:1]), r"object \d+ more than"),
         (lambda m: setattr(m.tracks[1], "id", 1000), "object 1000 more than once"),
         (lambda m: setattr(m.tracks[1].states[0], "heading", np.nan), "object 1007 has NaN"),
+        (lambda m: setattr(m.tracks[1].states[0], "center_x", 1e300), "object 1007 .* in state 0"),
         (lambda m: m.ClearField("tracks"), "has 0 tracks"),
         (never_valid, r"object \d+ is to be predicted but is never valid"),
     ],

@@ -1,6 +1,5 @@
 """Between a submission's groups and `Predictions`, which has one row for each agent."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,20 +12,7 @@ from jaxeval.errors import InputError
 COUNTED_MODES = 6
 
 
-@dataclasses.dataclass(frozen=True)
-class SubmittedPredictions(Predictions):
-    """A submission's rows.
-
-    Attributes:
-        protocol: The challenge that it was made for, "waymo" or "waymo_interaction".
-        stride: Its 16 points are every fifth of the data's 80 steps.
-    """
-
-    protocol: str = "waymo"
-    stride: int = FUTURE // POINTS
-
-
-def to_rows(scenarios: list[ScenarioPrediction], source: str) -> SubmittedPredictions:
+def to_rows(scenarios: list[ScenarioPrediction], source: str) -> Predictions:
     """The modes that the challenge counts, which are the first six. A pair's scores are repeated."""
     counts = np.array([scenario.object_id.size for scenario in scenarios])
     modes = min(COUNTED_MODES, max(scenario.score.shape[1] for scenario in scenarios))
@@ -38,7 +24,7 @@ def to_rows(scenarios: list[ScenarioPrediction], source: str) -> SubmittedPredic
         positions[rows] = scenario.trajectory[:, :kept].swapaxes(1, 2).reshape(count, kept, POINTS, 2)
         probs[rows] = scenario.score[:, :kept]
         mode_valid[rows] = True if scenario.mode_valid is None else scenario.mode_valid[:, :kept]
-    return SubmittedPredictions(
+    return Predictions(
         source=source,
         recording=np.repeat([scenario.scenario_id for scenario in scenarios], counts),
         frame=None,
@@ -46,7 +32,8 @@ def to_rows(scenarios: list[ScenarioPrediction], source: str) -> SubmittedPredic
         positions=positions,
         probs=probs,
         mode_valid=mode_valid,
-        protocol="waymo_interaction" if scenarios[0].joint else "waymo",
+        stride=FUTURE // POINTS,
+        joint=scenarios[0].joint,
     )
 
 

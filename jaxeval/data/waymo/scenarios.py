@@ -18,6 +18,7 @@ from jaxeval.limits import MAX_AGENTS, MAX_STEPS, check_limit
 
 MAX_SCENARIO_ID_CHARACTERS = 64  # Waymo's have 16, and matching holds one for each agent
 
+_LARGEST_VALUE = 1e15  # float32 holds its square
 _EXAMPLE_COLUMNS = ("x", "y", "length", "width", "bbox_yaw", "velocity_x", "velocity_y")
 # A scenario_id field of Waymo's usual form, to be found in a record too damaged to parse.
 _ID_FIELD = re.compile(rb"\x2a\x10([0-9a-f]{16})|\x2a\x0f([0-9a-f]{15})")
@@ -169,6 +170,7 @@ def _from_example(message: Any, file: object, record: str) -> Scenario:
         raise InputError(f"{where}: state/id and state/type must hold 32-bit whole numbers")
     wanted = by_agent("state/tracks_to_predict", 1)[:, 0] > 0
     real = valid.any(1) | wanted
+    _check_size(int(real.sum()), valid.shape[1], where)
     return Scenario(
         scenario_id=name,
         object_id=ids[real].astype(np.int64),
@@ -201,11 +203,11 @@ def _check(scenario: Scenario) -> None:
         raise InputError(f"{where}: tracks_to_predict names object {repeated} more than once")
     if len(unseen := rows[~scenario.valid[rows].any(1)]):
         raise InputError(f"{where}: object {ids[unseen[0]]} is to be predicted but is never valid")
-    if not np.isfinite(scenario.states).all():
-        broken = np.argwhere(scenario.valid & ~np.isfinite(scenario.states).all(-1))
+    if not -_LARGEST_VALUE < scenario.states.min() <= scenario.states.max() < _LARGEST_VALUE:
+        broken = np.argwhere(scenario.valid & ~(np.abs(scenario.states) < _LARGEST_VALUE).all(-1))
         if len(broken):
             row, step = broken[0]
-            raise InputError(f"{where}: object {ids[row]} has NaN or infinity in state {step}")
+            raise InputError(f"{where}: object {ids[row]} has NaN or an impossible value in state {step}")
 
 
 def first_repeated(items: list[Any]) -> Any:

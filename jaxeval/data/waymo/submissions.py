@@ -14,7 +14,7 @@ from jaxeval.data.dataset import Dataset
 from jaxeval.data.predictions import Predictions
 from jaxeval.data.waymo.messages import MESSAGES, parse
 from jaxeval.data.waymo.predictions import ScenarioPrediction, decode, encode
-from jaxeval.data.waymo.rows import SubmittedPredictions, from_rows, to_rows
+from jaxeval.data.waymo.rows import from_rows, to_rows
 from jaxeval.data.waymo.scenarios import MAX_SCENARIO_ID_CHARACTERS, read_scenarios
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
@@ -121,7 +121,7 @@ def read_submission(path: StrPath) -> Submission:
     return Submission(path, next(iter(scenarios.values())).joint, scenarios, method)
 
 
-def read_predictions(path: StrPath, data: Dataset | None = None) -> SubmittedPredictions:
+def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
     """A submission as `jaxeval.evaluate` takes it. The file says which challenge it is for."""
     if data is not None and data.info.windows != "challenge":
         raise InputError(
@@ -169,8 +169,7 @@ def write_submission(
     path = Path(path)
     method.check(path)
     if isinstance(predictions, Predictions):
-        joint |= isinstance(predictions, SubmittedPredictions) and predictions.protocol != "waymo"
-        predictions = from_rows(predictions, joint=joint)
+        predictions = from_rows(predictions, joint=joint or predictions.joint)
     shards = _serialized_shards(predictions, method, str(path))
     with replacing(path) as temporary:
         if not path.name.lower().endswith((".tar.gz", ".tgz")):
