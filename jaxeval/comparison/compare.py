@@ -1,0 +1,302 @@
+"""Several models' reports on the same data, with intervals and paired tests."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxeval.comparison import markup
+from jaxeval.comparison.bootstrap import MIN_UNITS
+from jaxeval.comparison.estimates import Bootstrap, Difference, Estimate, Statistic, estimates
+from jaxeval.comparison.units import per_agent_of
+from jaxeval.errors import InputError
+from jaxeval.files import StrPath, replacing
+from jaxeval.limits import check_limit
+from jaxeval.report import AVERAGE, Column, Report, json_ready
+
+MAX_MODELS = 64
+_MODES = "modes"  # the one field of a signature that describes the model, and not the test
+
+
+class Group(NamedTuple):
+    """Models with the metrics that they share. The first model is the others' reference."""
+
+    models: tuple[str, ...]
+    columns: list[Column]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Comparison:
+    """What `compare` returns. `print` shows it, and a notebook shows it as HTML.
+
+    Attributes:
+        reports: By model.
+        groups: Which models are compared on which metrics.
+        intervals: `intervals[model][row][key]`.
+        differences: `differences[model][row][key]`, where an earlier model has the same metric.
+        bootstrap: How the units were resampled.
+    """
+
+    reports: Mapping[str, Report]
+    groups: Sequence[Group]
+    intervals: Mapping[str, Mapping[str, Mapping[str, Estimate]]]
+    differences: Mapping[str, Mapping[str, Mapping[str, Difference]]]
+    bootstrap: Bootstrap
+
+    @property
+    def signature(self) -> str:
+        """The reports' signature, less the number of modes if that differs."""
+        first, *others = self.reports.values()
+        if any(other.signature != first.signature for other in others):
+            first = dataclasses.replace(first, fields={k: v for k, v in first.fields.items() if k != _MODES})
+        return first.signature
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `--json` writes it: full precision, with None for no value."""
+        return json_ready(
+            {
+                "signature": self.signature,
+                "models": {name: report.to_dict() for name, report in self.reports.items()},
+                **{name: _plain(getattr(self, name)) for name in ("intervals", "differences", "bootstrap")},
+                "notes": self.notes(),
+            }
+        )
+
+    def save(self, path: StrPath) -> None:
+        """Writes `to_dict` as JSON."""
+        with replacing(path) as temporary:
+            text = json.dumps(self.to_dict(), indent=1, allow_nan=False)
+            temporary.write_text(text + "\n", encoding="utf-8")
+
+    def tables(self) -> list[markup.Table]:
+        """One for each group, so that whatever shares a table is compared."""
+        return [self._table(group) for group in self.groups]
+
+    def notes(self) -> list[str]:
+        """What the intervals and tests mean, and what is not compared."""
+        settings, lacking = self.bootstrap, False
+        counts: dict[str, dict[str, int]] = {}
+        for rows in self.intervals.values():
+            for name in self._shown_rows():
+                for estimate in rows[name].values():
+                    lacking |= math.isnan(estimate.low)
+                    if name != AVERAGE and "/" not in name:
+                        counts.setdefault(estimate.unit, {})[name] = estimate.units
+        units = " and of ".join(
+            f"{unit} ({', '.join(f'{count} in {name}' for name, count in rows.items())})"
+            for unit, rows in counts.items()
+        )
+        notes = [
+            f"[low, high]: a {100 * settings.confidence:g}% interval from {settings.resamples:,} resamples "
+            f"(seed {settings.seed}) of {units}. It reflects the test data, not the luck of training."
+        ]
+        if lacking:
+            notes.append(
+                f"A number has no interval if it is not a mean, if it rests on fewer than {MIN_UNITS} units, "
+                "or if they all agree."
+            )
+        if any(len(group.models) > 1 for group in self.groups):
+            notes.append(
+                "difference: the model above minus the table's first, paired on the same units. "
+                f"* marks p <= {1 - settings.confidence:.3g}, with no adjustment for the number of tests."
+            )
+        return notes + self._mode_notes()
+
+    def footnotes(self) -> list[str]:
+        """The lines under the tables, the signature last. One that is not true of all names its models."""
+        models_by_line: dict[str, list[str]] = {}
+        for name, report in self.reports.items():
+            for line in report.footnotes()[:-1]:
+                models_by_line.setdefault(line, []).append(name)
+        topics = [_topic(line) for line in models_by_line]
+        keys = [column.key for group in self.groups for column in group.columns]
+        order = list(dict.fromkeys([*keys, *topics]))
+        lines = [
+            line if len(models) == len(self.reports) else f"{line} [{', '.join(models)}]"
+            for line, models in sorted(models_by_line.items(), key=lambda item: order.index(_topic(item[0])))
+        ]
+        return [*self.notes(), *lines, f"signature: {self.signature}"]
+
+    def __repr__(self) -> str:
+        return markup.text(self.tables(), self.footnotes())
+
+    def _repr_html_(self) -> str:
+        return markup.html(self.tables(), self.footnotes())
+
+    def _shown_rows(self) -> list[str]:
+        return [line[0] for line in next(iter(self.reports.values())).cells()[1:]]
+
+    def _table(self, group: Group) -> markup.Table:
+        named, lines = len(self.reports) > 1, []
+        for name in self._shown_rows():
+            for model in group.models:
+                row, label = self.reports[model].rows[name], name if model == group.models[0] else ""
+                cells = [_cell(column, self.intervals[model][name][column.key]) for column in group.columns]
+                lines.append([label, *([model] if named else [f"{row.scenes}"]), f"{row.agents}", *cells])
+                if model != group.models[0]:
+                    found = self.differences[model][name]
+                    lines.append(["", "  difference", "", *(_cell(c, found[c.key]) for c in group.columns)])
+        heading = ["", "model" if named else "scenes", "agents", *(c.heading for c in group.columns)]
+        return markup.Table(heading, lines, labels=1 + named)
+
+    def _mode_notes(self) -> list[str]:
+        notes = []
+        if len(self.groups) > 1:
+            notes.append(
+                "Models are compared only within a table. A best of several modes is never set against one "
+                "forecast's error, or against a best of another number."
+            )
+            if not any(len(group.models) == len(self.reports) for group in self.groups):
+                notes.append("To compare them all, add the metric expected_error, which holds for any K.")
+        for models, columns in self.groups:
+            keys = {column.key for column in columns}
+            hiding = [column.key for column in columns if _hides_modes(column)]
+            if len({_kind(self.reports[model], keys) for model in models}) > 1:
+                notes.append(
+                    f"{', '.join(models)} differ in their number of modes: a best of more is easier."
+                )
+            elif len(models) > 1 and hiding and "MSE" not in keys:  # only a lone mode has an MSE
+                notes.append(f"{', '.join(hiding)}: the best-FDE mode favours a model with more modes.")
+        if modes := {name: r.fields[_MODES] for name, r in self.reports.items() if _MODES in r.fields}:
+            notes.append(f"modes: {', '.join(f'{count} in {name}' for name, count in modes.items())}.")
+        return notes
+
+
+def compare(
+    reports: Mapping[str, Report],
+    *,
+    confidence: float = 0.95,
+    resamples: int = 10_000,
+    seed: int = 0,
+    unit: str | None = None,
+) -> Comparison:
+    """Gives each model's means an interval, and tests each against the first model with the same metric.
+
+    Args:
+        reports: By model, each from `evaluate(..., per_agent=True)`. One alone gets only intervals.
+        confidence: The intervals' level. A difference is significant at 1 minus this.
+        resamples: How many are drawn.
+        seed: The same seed gives the same intervals.
+        unit: "track", "block" or "recording", in place of the unit that suits the data and the metric.
+
+    Raises:
+        InputError: The signatures differ. The message names the field.
+
+    >>> import jaxeval
+    >>> data = jaxeval.prepare("simulated")
+    >>> names = "constant_velocity", "linear"
+    >>> result = compare({name: jaxeval.evaluate(name, data, per_agent=True) for name in names})
+    >>> result.differences["linear"]["all"]["ADE"].significant
+    True
+    """
+    if (
+        not isinstance(reports, Mapping)
+        or not reports
+        or not all(isinstance(r, Report) for r in reports.values())
+    ):
+        raise InputError('compare takes reports by name, such as {"mine": report, "theirs": other}')
+    check_limit(len(reports), MAX_MODELS, "models")
+    reports = {str(name): report for name, report in reports.items()}
+    bootstrap, groups = Bootstrap(confidence, resamples, seed, unit), _groups(reports)
+    check_signatures(reports)
+    _check_paired(reports)
+    statistics = [
+        Statistic(model, column, reference)
+        for models, columns in groups
+        for column in columns
+        for model in models
+        for reference in ((None,) if model == models[0] else (None, models[0]))
+    ]
+    found: dict[str, Any] = {name: {} for name in reports}
+    differences: dict[str, Any] = {}
+    for row, (model, column, reference), estimate in estimates(reports, statistics, bootstrap):
+        target = found if reference is None else differences
+        target.setdefault(model, {}).setdefault(row, {})[column.key] = estimate
+    return Comparison(reports, groups, found, differences, bootstrap)
+
+
+def intervals(report: Report, **options: Any) -> Mapping[str, Mapping[str, Estimate]]:
+    """`[row][key]` each number of a report with its confidence interval. The options are `compare`'s.
+
+    >>> import jaxeval
+    >>> report = jaxeval.evaluate("linear", jaxeval.prepare("simulated"), per_agent=True)
+    >>> ade = intervals(report)["all"]["ADE"]
+    >>> ade.low < ade.value < ade.high, ade.unit
+    (True, 'tracks')
+    """
+    return compare({"": report}, **options).intervals[""]
+
+
+def check_signatures(reports: Mapping[str, Report]) -> None:
+    """Refuses reports whose signatures differ, naming each field that does."""
+    (first_name, first), *others = reports.items()
+    for name, report in others:
+        ours, theirs = first.signature_fields, report.signature_fields
+        differing = [
+            f"{field} ({ours.get(field)} against {theirs.get(field)})"
+            for field in {**ours, **theirs}
+            if field != _MODES and ours.get(field) != theirs.get(field)
+        ]
+        if differing:
+            fields = " and ".join(differing)
+            raise InputError(f"cannot compare {first_name} with {name}: their signatures differ in {fields}")
+
+
+def _check_paired(reports: Mapping[str, Report]) -> None:
+    (first_name, first), *others = reports.items()
+    for name, report in others:
+        start = f"cannot compare {first_name} with {name}"
+        if list(first.rows) != list(report.rows):
+            raise InputError(f"{start}: their tables have different rows")
+        for key in ("row", "recording", "frame", "agent_id"):
+            if not np.array_equal(per_agent_of(first)[key], per_agent_of(report)[key]):
+                raise InputError(f"{start}: their per-agent results differ in {key}")
+
+
+def _hides_modes(column: Column) -> bool:
+    """The metric reads the best mode, and its key does not say of how many."""
+    return "best-FDE mode" in column.meaning
+
+
+def _kind(report: Report, keys: Any = None) -> tuple[Any, ...]:
+    """What a report shows of its number of modes: its columns' keys and meanings."""
+    return report.fields.get(_MODES), *(c for c in report.columns if keys is None or c.key in keys)
+
+
+def _groups(reports: Mapping[str, Report]) -> list[Group]:
+    sharing: dict[Any, tuple[Column, list[str]]] = {}
+    for name, report in reports.items():
+        for column in report.columns:
+            alike = column.key, _kind(report) if _hides_modes(column) else None
+            sharing.setdefault(alike, (column, []))[1].append(name)
+    groups: dict[tuple[str, ...], list[Column]] = {}
+    for column, models in sharing.values():
+        groups.setdefault(tuple(models), []).append(column)
+    return [Group(*group) for group in groups.items()]
+
+
+def _cell(column: Column, estimate: Estimate) -> str:
+    value, low, high = map(column.format, (estimate.value, estimate.low, estimate.high))
+    if float(value) == 0:
+        value = value.removeprefix("-")
+    elif isinstance(estimate, Difference) and estimate.value > 0:
+        value = f"+{value}"
+    if math.isnan(estimate.low):
+        return value
+    if not isinstance(estimate, Difference):
+        return f"{value} [{low}, {high}]"
+    p = "p<0.001" if estimate.p < 0.001 else f"p={estimate.p:.3f}"
+    return f"{value} [{low}, {high}] {p}{'*' * estimate.significant}"
+
+
+def _topic(line: str) -> str:
+    return line.partition(":")[0]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return dataclasses.asdict(value)

@@ -1,0 +1,204 @@
+"""Rebuilds each number of a results table from its units, and resamples it."""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeval.comparison.bootstrap import Resampled, contributions, resample
+from jaxeval.comparison.units import UNITS, Units, per_agent_of
+from jaxeval.errors import InputError
+from jaxeval.limits import check_limit
+from jaxeval.report import ALL, AVERAGE, Column, Report
+
+MAX_RESAMPLES = 100_000
+_ROUNDING = 1e-5  # float32 results that are closer than this, relatively, are the same
+_REBUILT = 1e-4
+# What a metric of each unit can be. Any other is a distance.
+_RANGES = {"": (0, 1), "%": (0, 100), "deg": (0, 180), "nats": (-math.inf, math.inf)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Bootstrap:
+    """How to resample.
+
+    Attributes:
+        confidence: The intervals' level. A difference is significant at 1 minus this.
+        resamples: How many are drawn.
+        seed: The same seed gives the same intervals.
+        unit: "track", "block" or "recording", in place of the unit that suits the data and the metric.
+    """
+
+    confidence: float = 0.95
+    resamples: int = 10_000
+    seed: int = 0
+    unit: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.confidence < 1:
+            raise InputError(f"confidence must lie between 0 and 1, such as 0.95, not {self.confidence}")
+        if self.resamples < (least := math.ceil(2 / (1 - self.confidence))):
+            raise InputError(f"a confidence of {self.confidence} needs at least {least:,} resamples")
+        if self.seed < 0:
+            raise InputError(f"the seed must be 0 or more, not {self.seed}")
+        if self.unit is not None and self.unit not in UNITS:
+            raise InputError(f"cannot resample by {self.unit!r}: choose from {', '.join(UNITS)}")
+        check_limit(self.resamples, MAX_RESAMPLES, "resamples")
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """A number of the table with its confidence interval, whose ends are NaN if it has none.
+
+    Attributes:
+        units: How many independent units were resampled.
+        unit: What they are, such as "tracks".
+    """
+
+    value: float
+    low: float
+    high: float
+    units: int
+    unit: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference(Estimate):
+    """A model's value minus the `reference` model's, with the paired test's two-sided p-value."""
+
+    reference: str
+    p: float
+    significant: bool
+
+
+class Statistic(NamedTuple):
+    """A model's metric, or its difference from a reference model's."""
+
+    model: str
+    column: Column
+    reference: str | None = None
+
+
+def estimates(
+    reports: Mapping[str, Report], statistics: Sequence[Statistic], bootstrap: Bootstrap
+) -> Iterator[tuple[str, Statistic, Estimate]]:
+    """Each statistic in each row, for reports on the same agents."""
+    first = next(iter(reports.values()))
+    units, names = Units(first, bootstrap.unit), list(first.rows)
+    averaged = names[: names.index(AVERAGE)] if AVERAGE in names else []
+    for kind in dict.fromkeys(units.kind(statistic.column) for statistic in statistics):
+        chosen = [statistic for statistic in statistics if units.kind(statistic.column) == kind]
+        kept: list[tuple[Resampled, int]] = []
+        for name in names:
+            if name == AVERAGE and kept:
+                parts, counts = zip(*kept, strict=True)
+                resampled, count = Resampled.average(parts), sum(counts)
+            else:
+                resampled, count = _resample_row(reports, name, chosen, units.codes(kind), bootstrap)
+            if name in averaged:
+                kept.append((resampled, count))
+            results = _summarise(reports, name, chosen, resampled, bootstrap.confidence, (count, kind))
+            yield from ((name, *pair) for pair in zip(chosen, results, strict=True))
+
+
+def _resample_row(
+    reports: Mapping[str, Report],
+    name: str,
+    statistics: Sequence[Statistic],
+    codes: np.ndarray,
+    bootstrap: Bootstrap,
+) -> tuple[Resampled, int]:
+    members = np.flatnonzero(_members(next(iter(reports.values())), name))
+    distinct, unit = np.unique(codes[members], return_inverse=True)
+    own = {
+        (model, column.key): _contributions(reports[model], name, column, members, unit, len(distinct))
+        for model, column, reference in statistics
+        if reference is None
+    }
+    parts = []
+    for model, column, reference in statistics:
+        ours = own[model, column.key]
+        if reference is not None:
+            theirs = own[reference, column.key]
+            ours = np.stack([ours[0] - theirs[0], (ours[1] + theirs[1]) / 2])
+        parts.append(ours)
+    # Seeded by the row's name, so that its intervals do not depend on what else is in the table.
+    random = np.random.default_rng([bootstrap.seed, zlib.crc32(name.encode(errors="replace"))])
+    return resample(np.stack(parts), bootstrap.resamples, random), len(distinct)
+
+
+def _members(report: Report, name: str) -> np.ndarray:
+    """`[agents]` who is in a row: a data set, "slicing/label", or Waymo's "type/horizon"."""
+    agents, (slicing, _, label) = per_agent_of(report), name.partition("/")
+    if "object_type" in agents and name != ALL:
+        from jaxeval.waymo.groups import OBJECT_TYPES
+
+        return agents["object_type"] == OBJECT_TYPES.index(slicing) + 1
+    return agents[slicing] == label if label and slicing in agents else agents["row"] == name
+
+
+def _contributions(
+    report: Report, name: str, column: Column, members: np.ndarray, unit: np.ndarray, units: int
+) -> np.ndarray:
+    """`[2, units]`, or NaN unless the agents' values add up to the very number in the table."""
+    agents, means, parts = per_agent_of(report), [], []
+    for values in _cells(report, name, column.key, members):
+        counted = np.flatnonzero(~np.isnan(values))
+        if column.over == "scenes":
+            counted = counted[np.unique(agents["scene"][members[counted]], return_index=True)[1]]
+        if len(counted):
+            sums, counts = (np.bincount(unit[counted], w, units) for w in (values[counted], None))
+            means.append(sums.sum() / counts.sum())
+            parts.append(contributions(sums, counts))
+    stated = report.rows[name].metrics[column.key]
+    if not means or not math.isclose(np.mean(means), stated, rel_tol=_REBUILT, abs_tol=1e-7):
+        return np.full((2, units), np.nan)
+    return np.mean(parts, axis=0)
+
+
+def _cells(report: Report, name: str, key: str, members: np.ndarray) -> Iterator[np.ndarray]:
+    """The members' values for each of the means whose plain mean is the row's number. NaN is no value."""
+    agents = per_agent_of(report)
+    if key not in agents:
+        return
+    if "object_type" not in agents:
+        yield agents[key][members]
+        return
+    for cell in [row for row in report.rows if row != ALL] if name == ALL else [name]:
+        at_horizon = agents[f"{key}@{cell.partition('/')[2]}"]
+        yield np.where(_members(report, cell), at_horizon, np.nan)[members]
+
+
+def _summarise(
+    reports: Mapping[str, Report],
+    name: str,
+    statistics: Sequence[Statistic],
+    resampled: Resampled,
+    confidence: float,
+    units: tuple[int, str],
+) -> Iterator[Estimate]:
+    ours, theirs = np.array(
+        [
+            [0 if model is None else reports[model].rows[name].metrics[column.key] for model in (own, other)]
+            for own, column, other in statistics
+        ],
+        float,
+    ).T
+    values, noise = ours - theirs, _ROUNDING * np.maximum(np.abs(ours), np.abs(theirs))
+    low, high, p = resampled.test(values, confidence)
+    for index, (_, column, reference) in enumerate(statistics):
+        value, ends, rounding = float(values[index]), (float(low[index]), float(high[index])), noise[index]
+        error = np.sqrt(resampled.variance[index])
+        if reference is None:
+            # Units that all agree, as when nobody misses, say nothing of how far other units might differ.
+            possible = np.clip(ends, *_RANGES.get(column.unit, (0, math.inf))).tolist()
+            lowest, highest = (math.nan, math.nan) if error <= rounding else possible
+            yield Estimate(value, lowest, highest, *units)
+        elif error <= rounding and abs(value) <= rounding:
+            yield Difference(value, min(value, 0.0), max(value, 0.0), *units, reference, 1.0, False)
+        else:
+            significant = bool(p[index] <= 1 - confidence + 1e-12)
+            yield Difference(value, *ends, *units, reference, float(p[index]), significant)

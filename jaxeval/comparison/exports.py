@@ -1,0 +1,147 @@
+"""Results as files for papers, spreadsheets and data frames."""
+
+import csv
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxeval.comparison import markup
+from jaxeval.comparison.compare import Comparison
+from jaxeval.comparison.units import per_agent_of
+from jaxeval.errors import InputError, require
+from jaxeval.files import StrPath, check_writable, replacing
+from jaxeval.report import Report
+
+_MARKUP = {".md": markup.markdown, ".tex": markup.latex}
+_INTERVAL = ("low", "high", "units")
+_DIFFERENCE = {
+    "reference": "reference",
+    "difference": "value",
+    "difference_low": "low",
+    "difference_high": "high",
+    "p": "p",
+}
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@](?![\d.]+\Z)")
+_CHUNK_AGENTS = 2**14
+
+
+def check_table(path: StrPath) -> str:
+    """The format of a table's file, which must be writable."""
+    return _suffix(path, (*_MARKUP, ".csv"))
+
+
+def check_per_agent(path: StrPath) -> str:
+    """The format of a file of per-agent results, which must be writable."""
+    suffix = _suffix(path, (".parquet", ".csv"))
+    if suffix == ".parquet":
+        require("pyarrow.parquet", extra="parquet")
+    return suffix
+
+
+def shown(result: Report | Comparison) -> tuple[list[markup.Table], list[str]]:
+    """The tables and their footnotes."""
+    return result.tables() if isinstance(result, Comparison) else [
+        markup.Table.of(result)
+    ], result.footnotes()
+
+
+def reports_of(result: Report | Comparison) -> dict[str, Report]:
+    """The reports by model."""
+    if isinstance(result, Comparison):
+        return dict(result.reports)
+    return {str(result.extras.get("model", "")): result}
+
+
+def write_table(path: StrPath, result: Report | Comparison) -> None:
+    """Writes a report or a comparison as .md, .tex or .csv, with its signature.
+
+    Markdown and LaTeX hold the printed tables. CSV has a line for each model, row and metric, at full
+    precision.
+    """
+    suffix = check_table(path)
+    if suffix == ".csv":
+        _write_csv(path, _records(result))
+        return
+    with replacing(path) as temporary:
+        temporary.write_text(_MARKUP[suffix](*shown(result)), encoding="utf-8")
+
+
+def write_per_agent(path: StrPath, result: Report | Comparison) -> None:
+    """Writes each scored agent's ids, slices and metrics as .parquet or .csv, one model after another.
+
+    A value that is missing is null in Parquet, which also holds the signature, and empty in CSV.
+    """
+    suffix, tables = check_per_agent(path), {n: per_agent_of(r) for n, r in reports_of(result).items()}
+    dtypes = {key: values.dtype for table in tables.values() for key, values in table.items()}
+
+    def chunks() -> Iterator[dict[str, np.ndarray]]:
+        for name, table in tables.items():
+            for start in range(0, len(table["scene"]), _CHUNK_AGENTS):
+                part = {key: values[start : start + _CHUNK_AGENTS] for key, values in table.items()}
+                size = len(part["scene"])
+                yield {"model": np.full(size, name)} | {
+                    key: part[key] if key in part else np.full(size, np.nan, dtype)
+                    for key, dtype in dtypes.items()
+                }
+
+    if suffix == ".csv":
+        lines = (line for chunk in chunks() for line in zip(*map(_listed, chunk.values()), strict=True))
+        _write_csv(path, itertools.chain([("model", *dtypes)], lines))
+        return
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    batches = [
+        pa.record_batch({key: pa.array(values, from_pandas=True) for key, values in chunk.items()})
+        for chunk in chunks()
+    ]
+    with replacing(path) as temporary:
+        table = pa.Table.from_batches(batches).replace_schema_metadata({"signature": result.signature})
+        pq.write_table(table, temporary)
+
+
+def _suffix(path: StrPath, known: Sequence[str]) -> str:
+    check_writable(path)
+    if (suffix := Path(path).suffix.lower()) not in known:
+        raise InputError(f"cannot write {path}: the name must end in {' or '.join(known)}")
+    return suffix
+
+
+def _records(result: Report | Comparison) -> Iterator[list[Any]]:
+    further: list[str] = []
+    if isinstance(result, Comparison):
+        further = [*_INTERVAL, *(_DIFFERENCE if result.differences else ())]
+    yield ["model", "row", "metric", "unit", "count", "value", *further, "signature"]
+    for model, report in reports_of(result).items():
+        for name, *_ in report.cells()[1:]:
+            row = report.rows[name]
+            for column in report.columns:
+                line = [model, name, column.key, column.unit, row.counts[column.key], row.metrics[column.key]]
+                if isinstance(result, Comparison):
+                    line += [getattr(result.intervals[model][name][column.key], field) for field in _INTERVAL]
+                    if result.differences:
+                        difference = result.differences.get(model, {}).get(name, {}).get(column.key)
+                        line += [getattr(difference, field, None) for field in _DIFFERENCE.values()]
+                yield [*line, report.signature]
+
+
+def _listed(values: np.ndarray) -> list[Any]:
+    """A float32 keeps its own shortest digits, not those of the float64 that equals it."""
+    return (values.astype(str).astype(float) if values.dtype == np.float32 else values).tolist()
+
+
+def _write_csv(path: StrPath, lines: Iterable[Sequence[Any]]) -> None:
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(_spreadsheet_cell, line) for line in lines)
+
+
+def _spreadsheet_cell(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    return None if isinstance(value, float) and math.isnan(value) else value

@@ -1,0 +1,95 @@
+"""Groups a report's agents into the units that are taken to be independent of each other."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+
+from jaxeval.data.prediction_table import number_rows
+from jaxeval.errors import InputError
+from jaxeval.report import Column, Report
+
+TRACKS, BLOCKS, RECORDINGS = "tracks", "blocks of time", "scenarios or recordings"
+UNITS = {"track": TRACKS, "block": BLOCKS, "recording": RECORDINGS}
+_SPANS_PER_BLOCK = 3
+
+
+def per_agent_of(report: Report) -> dict[str, np.ndarray]:
+    if report.per_agent is None:
+        raise InputError("the report has no per-agent results: call jaxeval.evaluate with per_agent=True")
+    return dict(report.per_agent)
+
+
+class Units:
+    """Numbers each agent's track, block of time and recording. `unit` forces one of `UNITS`."""
+
+    def __init__(self, report: Report, unit: str | None = None) -> None:
+        self._agents, self._forced = per_agent_of(report), unit
+        windows = report.fields.get("windows", "")
+        self._rule = windows.partition("(")[0]
+        lengths = re.search(r"\((\d+)\+(\d+)", windows)
+        self._window_steps = sum(map(int, lengths.groups())) if lengths else 1
+
+    def kind(self, column: Column | None = None) -> str:
+        """The unit for this metric, or for any metric of one agent alone."""
+        if self._forced:
+            return UNITS[self._forced]
+        if self._one_scene_each and self._rule != "nuscenes":
+            return RECORDINGS
+        # sceneADE and sceneFDE are means over agents, but of a value that a scene's agents share.
+        shared = column is not None and (column.over == "scenes" or column.key.startswith("scene"))
+        return (RECORDINGS if self._one_scene_each else BLOCKS) if shared else TRACKS
+
+    def codes(self, kind: str) -> np.ndarray:
+        """`[agents]` the number of each agent's unit."""
+        return getattr(self, {TRACKS: "_tracks", BLOCKS: "_blocks", RECORDINGS: "_recordings"}[kind])
+
+    @cached_property
+    def _recordings(self) -> np.ndarray:
+        first, scene = self._scenes
+        names = self._agents["recording"][first]
+        if self._rule == "trajnetpp":  # its scenes are named "file/number", and overlap within a file
+            names = np.strings.rpartition(names, "/")[0]
+        return number_rows(self._agents["row"][first], names)[1][scene]
+
+    @cached_property
+    def _scenes(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self._agents["scene"], return_index=True, return_inverse=True)[1:]
+
+    @cached_property
+    def _one_scene_each(self) -> bool:
+        return self._recordings.max() + 1 == len(self._scenes[0])
+
+    @cached_property
+    def _tracks(self) -> np.ndarray:
+        if self._rule == "nuscenes":  # an instance keeps its token from one sample to the next
+            return number_rows(self._agents["agent_id"])[1]
+        return number_rows(self._recordings, self._agents["agent_id"])[1]
+
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        """Each recording in equal blocks, of about three times what a median track's windows span.
+
+        Scenes are alike for as long as they share tracks, so only those near a block's ends are then
+        related to another block's.
+        """
+        frame, recording, track = self._agents["frame"].astype(float), self._recordings, self._tracks
+        start, end = _extents(frame, recording)
+        entry, leaving = _extents(frame, track)
+        order = np.lexsort((frame, track))
+        gaps = np.diff(frame[order])[np.diff(track[order]) == 0]
+        if not gaps.size:
+            gaps = np.diff(np.unique(frame))
+        stride = np.median(gaps) if gaps.size else 1.0
+        span = np.median(leaving - entry) + self._window_steps * stride
+        length = end - start + stride
+        count = np.ceil(length / (_SPANS_PER_BLOCK * span))
+        block = (frame - start[recording]) * (count / length)[recording]
+        return number_rows(recording, block.astype(np.int64))[1]
+
+
+def _extents(values: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    least, most = np.full(group.max() + 1, np.inf), np.full(group.max() + 1, -np.inf)
+    np.minimum.at(least, group, values)
+    np.maximum.at(most, group, values)
+    return least, most

@@ -1,0 +1,181 @@
+"""Charts of errors. Each takes one report, or several by model name, and returns the figure."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxeval.comparison.compare import check_signatures
+from jaxeval.comparison.units import per_agent_of
+from jaxeval.data.dataset import Dataset
+from jaxeval.errors import InputError
+from jaxeval.pictures.forecasts import Calibration, Forecasts
+from jaxeval.pictures.style import axes, by_name, figure_of, label, legend, line_style, new_figure
+from jaxeval.pictures.traits import slicings
+from jaxeval.report import ALL, AVERAGE, Column, Report
+
+Reports = Report | Mapping[str, Report]
+_MOST_SLICES = 12
+_QUANTILES = 400
+
+
+def headline(report: Report, key: str | None = None) -> Column:
+    """The column of `key`. The default is the first metric that each agent has a value of."""
+    columns = [column for column in report.columns if column.key in per_agent_of(report)]
+    if not (chosen := [column for column in columns if key in (None, column.key)]):
+        raise InputError(f"no per-agent metric {key!r}: choose from {', '.join(c.key for c in columns)}")
+    return chosen[0]
+
+
+def plot_horizon(reports: Reports, *, row: str | None = None, ax: Axes | None = None) -> Figure:
+    """The mean error at each predicted step, in the best-FDE mode. `row` defaults to the average."""
+    ax, entries = axes(ax), []
+    named = _checked(reports)
+    for index, (name, report) in enumerate(named.items()):
+        row = row or (AVERAGE if AVERAGE in report.rows else next(iter(report.rows)))
+        if row not in report.rows:
+            raise InputError(f"no row {row!r}: choose from {', '.join(report.rows)}")
+        seconds, errors = _curve(report, row)
+        (line,) = ax.plot(seconds, errors, marker="o" if len(errors) <= 20 else "", ms=3, **line_style(index))
+        entries.append((line, _entry(name, named, _final_error)))
+    unit = _final_error(report).unit
+    ax.set(xlabel="Seconds ahead", ylabel=f"Mean error ({unit})", xlim=0, ylim=0)
+    ax.set_title("Error against horizon" + f" ({label(row)})" * (row != ALL), loc="left")
+    legend(ax, entries, loc="upper left")
+    return figure_of(ax)
+
+
+def plot_distribution(reports: Reports, *, key: str | None = None, ax: Axes | None = None) -> Figure:
+    """The share of agents whose error is at most each value. Needs `per_agent=True`."""
+    ax, entries, ends = axes(ax), [], [0.0]
+    named = _checked(reports)
+    for index, (name, report) in enumerate(named.items()):
+        column = headline(report, key)
+        values = _finite(per_agent_of(report)[column.key])
+        if len(values):
+            shares = np.linspace(0, 1, min(len(values), _QUANTILES) + 1)
+            quantiles = np.quantile(values, np.maximum(shares - 1e-9, 0), method="inverted_cdf")
+            (line,) = ax.step(quantiles, 100 * shares, where="post", **line_style(index))
+            entries.append((line, _entry(name, named, lambda report: headline(report, key))))
+            ends += [values.min(), np.quantile(values, 0.995, method="higher")]
+    ax.set(xlabel=_axis_title(named, key), ylabel="Agents at or below (%)", ylim=(0, 101))
+    ax.set_xlim(min(ends), 1.03 * max(ends) or 1)
+    ax.set_title("Distribution of errors", loc="left")
+    legend(ax, entries, loc="lower right")
+    return figure_of(ax)
+
+
+def plot_slices(reports: Reports, data: Dataset, *, key: str | None = None) -> Figure:
+    """The mean error by speed, crowd size, turning and the data's own labels, such as the agent type.
+
+    Needs `per_agent=True`. Each slice shows its number of agents. On large data, the first three panels
+    read an even sample of the scenes.
+    """
+    named = _checked(reports)
+    panels = slicings(next(iter(named.values())), data)
+    if not panels:
+        raise InputError(f"this {data.info.dataset} data has neither histories nor labels to slice by")
+    values = [per_agent_of(report)[headline(report, key).key] for report in named.values()]
+    across = min(len(panels), 2 if len(panels) == 4 else 3)
+    down = math.ceil(len(panels) / across)
+    figure = new_figure(11.8, down * (1.9 + 0.25 * min(len(named), 8)) + 0.3)
+    first, height = None, 0.8 / len(named)
+    for place, (title, (labels, codes)) in enumerate(panels.items(), 1):
+        ax = axes(figure.add_subplot(down, across, place, sharex=first))
+        first, counts = first or ax, np.bincount(codes[codes >= 0], minlength=len(labels))
+        shown = np.sort(np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_SLICES)])
+        bars = []
+        for index, errors in enumerate(values):
+            means = [_mean(errors[codes == code]) for code in shown]
+            places = np.arange(len(shown)) - 0.4 + height * (index + 0.5)
+            bars.append(ax.barh(places, means, height, color=line_style(index)["color"]))
+        ax.set_yticks(range(len(shown)), [f"{label(labels[c], 22)} (n={counts[c]:,})" for c in shown])
+        ax.set_ylim(max(len(shown), 3) - 0.5, -0.5)
+        ax.set_xlabel(f"Mean {_axis_title(named, key)}")
+        ax.grid(False, axis="y")
+        ax.set_title(label(title), loc="left")
+    texts = [_entry(name, named, lambda report: headline(report, key)) for name in named]
+    legend(figure, list(zip(bars, texts, strict=True)), loc="outside upper center", ncols=3)
+    return figure
+
+
+def plot_calibration(
+    models: Any, data: Dataset, protocol: Any = None, *, seed: int = 0, ax: Axes | None = None
+) -> Figure:
+    """How often a mode ends closest to the truth, against its stated probability, in ten bins.
+
+    `models` is what `evaluate` takes, or several by name. On large data it reads an even sample.
+    """
+    found = {name: Forecasts(m, data, protocol, seed).calibration() for name, m in by_name(models).items()}
+    if not any(found.values()):
+        raise InputError("calibration needs several modes with probabilities")
+    return draw_calibration(found, ax)
+
+
+def draw_calibration(found: Mapping[str, Calibration | None], ax: Axes | None = None) -> Figure:
+    """A dot's area grows with the number of modes in its bin."""
+    ax, entries = axes(ax), []
+    (diagonal,) = ax.plot([0, 1], [0, 1], color="0.6", linewidth=1, linestyle="--")
+    for index, (name, bins) in enumerate(found.items()):
+        if bins:
+            style = line_style(index)
+            (line,) = ax.plot(bins.stated, bins.observed, marker="o", ms=3, linewidth=1, **style)
+            ax.scatter(bins.stated, bins.observed, 90 * bins.modes / bins.modes.max(), style["color"])
+            entries.append((line, label(name)))
+    ax.set(xlabel="Stated probability", ylabel="Share that ends closest", xlim=(0, 1), ylim=(-0.03, 1.03))
+    ax.set_title("Calibration of the modes", loc="left")
+    legend(ax, [*entries, (diagonal, "calibrated")], loc="best")
+    return figure_of(ax)
+
+
+def _checked(reports: Reports) -> Mapping[str, Report]:
+    check_signatures(named := by_name(reports))
+    return named
+
+
+def _final_error(report: Report) -> Column:
+    """The metric on which the curve ends, which tells a reader the number of modes."""
+    finals = [column for column in report.columns if "fde" in column.key.lower()]
+    return max(finals, key=_depth, default=report.columns[0])
+
+
+def _depth(column: Column) -> int:
+    digits = column.key.rpartition("_")[2]
+    return int(digits) if digits.isdigit() else 0
+
+
+def _curve(report: Report, row: str) -> tuple[Any, Any]:
+    if len(errors := report.rows[row].error_by_step) and report.dt:
+        return np.arange(1, len(errors) + 1) * report.dt, errors
+    # Waymo has a row for each type and horizon, and no curve.
+    by_horizon: dict[float, list[float]] = {}
+    for name, cell in report.rows.items():
+        kind, _, horizon = name.partition("/")
+        if horizon and "min_fde" in cell.metrics and row.partition("/")[0] in (ALL, kind):
+            by_horizon.setdefault(float(horizon.removesuffix("s")), []).append(cell.metrics["min_fde"])
+    if not by_horizon:
+        raise InputError("the report has no error by step: use jaxeval.evaluate, or a protocol's by_step")
+    return list(by_horizon), [_mean(np.array(cells)) for cells in by_horizon.values()]
+
+
+def _entry(name: str, reports: Mapping[str, Report], column_of: Callable[[Report], Column]) -> str:
+    """A model's name, with its own metric wherever the models' metrics differ."""
+    mixed = len({column_of(report).key for report in reports.values()}) > 1
+    return f"{label(name)} ({column_of(reports[name]).key})" if mixed else label(name)
+
+
+def _axis_title(reports: Mapping[str, Report], key: str | None) -> str:
+    columns = {column.key: column for column in (headline(report, key) for report in reports.values())}
+    unit = next(iter(columns.values())).unit
+    return " or ".join(columns) + f" ({unit})" * bool(unit)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return values[np.isfinite(values)].astype(float)
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(known.mean()) if len(known := _finite(values)) else math.nan

@@ -1,0 +1,88 @@
+"""The forecasts that `evaluate` scored, made again a few at a time, since a report keeps none."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxeval.data.batch import Batch
+from jaxeval.data.dataset import Dataset
+from jaxeval.evaluation.feed import planned_batches
+from jaxeval.evaluation.forecaster import forecaster, reads_neighbours, resolve
+from jaxeval.evaluation.scorer import scorer_for
+from jaxeval.forecast import Forecast
+
+BINS = 10
+_CALIBRATION_AGENTS = 50_000
+
+
+class Calibration(NamedTuple):
+    """For each bin of stated probability that has a mode: `[bins]` arrays."""
+
+    stated: np.ndarray
+    observed: np.ndarray
+    modes: np.ndarray
+
+
+class Forecasts:
+    """One model's forecasts for a data set, with the seed and the agents that `evaluate` gives it."""
+
+    def __init__(self, model: Any, data: Dataset, protocol: Any = None, seed: int = 0) -> None:
+        model, scorer = resolve(model), scorer_for(data.info, protocol)
+        self.multi_agent = scorer.multi_agent
+        self._data = data.select(
+            multi_agent=scorer.multi_agent, context=scorer.context or reads_neighbours(model)
+        )
+        self._source = forecaster(model, self._data, seed=seed, neighbours=scorer.neighbours)
+        self._apply = jax.jit(self._source.apply) if self._source.traced else self._source.apply
+
+    def scene(self, index: int) -> tuple[Batch, Forecast]:
+        batch = self._data.scene(index)
+        return batch, self._forecast(batch)
+
+    def calibration(self) -> Calibration | None:
+        """How often a mode of each stated probability ends closest to the truth; None without such modes.
+
+        Weights are divided by their sum. A joint protocol counts each scene's worlds once.
+        """
+        if self._source.modes == 1:
+            return None
+        totals = np.zeros((3, BINS))
+        every = math.ceil(self._data.agent_count / _CALIBRATION_AGENTS)
+        for batch in planned_batches(self._data, self._source, shard=(0, every)):
+            forecast = self._forecast(batch)
+            if forecast.probs is None:
+                return None
+            probs, closest = _outcomes(batch, forecast, self.multi_agent)
+            if (probs < 0).any():  # scores that only rank
+                return None
+            index = np.minimum(probs * BINS + 1e-6, BINS - 1).astype(int)
+            totals += [np.bincount(index, weights, BINS) for weights in (probs, closest, None)]
+        stated, observed, modes = totals[:, totals[2] > 0]
+        return Calibration(stated / modes, observed / modes, modes.astype(int))
+
+    def _forecast(self, batch: Batch) -> Forecast:
+        return jax.device_get(self._apply(self._source.shared, self._source.inputs(batch)))
+
+
+def _outcomes(batch: Batch, forecast: Forecast, joint: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each mode's probability, and 1 if it has the smallest FDE. Modes that tie share the 1."""
+    stride = batch.valid.shape[-1] // forecast.positions.shape[-2]  # a Waymo submission is at 2 Hz
+    valid, target = batch.valid[..., stride - 1 :: stride], batch.target[..., stride - 1 :: stride, :]
+    scene, slot = np.nonzero(valid.any(axis=-1))
+    last = valid.shape[-1] - 1 - valid[scene, slot, ::-1].argmax(axis=-1)
+    ends = forecast.positions[scene, slot, :, last].astype(float)
+    errors = np.linalg.norm(ends - target[scene, slot, last, None], axis=-1)
+    probs, exists = forecast.probs[scene, slot].astype(float), np.ones(errors.shape, bool)
+    if forecast.mode_valid is not None:
+        exists = forecast.mode_valid[scene, slot].astype(bool)
+    errors, probs = np.where(exists, errors, np.inf), np.where(exists, probs, 0)
+    if joint and len(scene):
+        first = np.unique(scene, return_index=True)[1]
+        errors, probs, exists = np.add.reduceat(errors, first), probs[first], exists[first]
+    closest, total = errors == errors.min(axis=-1, keepdims=True), np.abs(probs).sum(axis=-1, keepdims=True)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        probs, shares = probs / total, closest / closest.sum(axis=-1, keepdims=True)
+    kept = exists & np.isfinite(probs) & np.isfinite(shares)
+    return probs[kept], shares[kept]

@@ -1,0 +1,179 @@
+"""One HTML file with the table, the charts and the worst scenes. It has no script and loads nothing."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from html import escape
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxeval.comparison import markup
+from jaxeval.comparison.compare import Comparison
+from jaxeval.comparison.exports import reports_of, shown
+from jaxeval.comparison.units import Units, per_agent_of
+from jaxeval.data.dataset import Dataset
+from jaxeval.errors import InputError, printable
+from jaxeval.files import StrPath, check_writable, replacing
+from jaxeval.pictures import charts
+from jaxeval.pictures.forecasts import Forecasts
+from jaxeval.pictures.scene import MOST_MODES, draw_scene, scene_legend
+from jaxeval.pictures.style import axes, label, legend, new_figure
+from jaxeval.pictures.traits import check_data
+from jaxeval.report import Report
+
+WORST_SCENES = 6
+# Text is left for the browser to draw, which has fonts for any name. The salt makes the file repeatable.
+_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "jaxeval", "font.size": 10, "axes.titlesize": 11}
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<link rel="icon" href="data:,">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #1a1a1a; background: white; max-width: 1180px;
+       margin: 2em auto; padding: 0 1em; }
+h1 { font-size: 1.5em; margin-bottom: 0; }
+h2 { font-size: 1.15em; margin: 1.8em 0 0.2em; }
+h1, p { overflow-wrap: anywhere; }
+p { color: #555; margin: 0.3em 0 0.8em; }
+img { display: block; max-width: 100%; }
+.table { overflow-x: auto; margin: 1.2em 0; }
+table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
+th, td { padding: 0.2em 0.7em; text-align: right; vertical-align: top; }
+th { white-space: pre; }
+th.name { text-align: left; }
+th.name + th.name { font-weight: normal; }
+td small { display: block; color: #666; font-size: 11px; white-space: nowrap; }
+tr.first { border-top: 1px solid #ccc; }
+</style>"""
+
+
+def write_page(
+    path: StrPath,
+    result: Report | Comparison,
+    models: Any,
+    data: Dataset,
+    protocol: Any = None,
+    *,
+    seed: int = 0,
+) -> None:
+    """Writes the page that `--html` does.
+
+    Args:
+        path: The file.
+        result: A report from `evaluate(..., per_agent=True)`, or a comparison.
+        models: The model that was evaluated, or the comparison's models by name.
+        data: As given to `evaluate`.
+        protocol: As given to `evaluate`.
+        seed: As given to `evaluate`, to draw the samples that it scored.
+    """
+    check_writable(path)
+    reports = reports_of(result)
+    first = next(iter(reports.values()))
+    check_data(first, data)
+    models = models if isinstance(models, Mapping) else dict.fromkeys(list(reports)[:1], models)
+    if len(reports) == len(models) == 1:
+        reports = dict.fromkeys(models, first)
+    if missing := [name for name in reports if name not in models]:
+        raise InputError(f"the page needs the model named {missing[0]!r}, to draw its forecasts")
+    forecasts = {name: Forecasts(models[name], data, protocol, seed) for name in reports}
+    tables, notes = shown(result)
+    title = _text(f"{', '.join(filter(None, reports)) or 'Results'} on {data.info.dataset}")
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        parts = [
+            _HEAD,
+            f"<title>{title}</title>\n<h1>{title}</h1>\n<p>{_text(result.signature)}</p>",
+            markup.html(tables, result.notes() if isinstance(result, Comparison) else []),
+            *_charts(reports, forecasts, data),
+            *_worst_scenes(reports, forecasts, data),
+            "<h2>Definitions and notes</h2>",
+            markup.html([], notes[len(result.notes()) :] if isinstance(result, Comparison) else notes),
+        ]
+    with replacing(path) as temporary:
+        temporary.write_text("\n".join(parts) + "\n</html>\n", encoding="utf-8")
+
+
+def _charts(
+    reports: Mapping[str, Report], forecasts: Mapping[str, Forecasts], data: Dataset
+) -> Iterator[str]:
+    calibrations = {name: model.calibration() for name, model in forecasts.items()}
+    calibrated = any(calibrations.values())
+    figure = new_figure(11.8, 3.6)
+    horizon, distribution, *rest = figure.subplots(1, 2 + calibrated)
+    charts.plot_horizon(reports, ax=horizon)
+    charts.plot_distribution(reports, ax=distribution)
+    caption = "The horizon follows the mode that ends closest. The distribution pools all agents."
+    if calibrated:
+        charts.draw_calibration(calibrations, *rest)
+        caption += " A larger dot holds more modes."
+    else:
+        caption += " There is no calibration chart, which needs several modes with probabilities."
+    if len({tuple(report.columns) + tuple(report.fields.items()) for report in reports.values()}) > 1:
+        caption += " The models differ in their number of modes, so their curves and bars are not a ranking."
+    yield _section("Errors", caption, figure)
+    if data.info.obs_len > 1 or data.info.slices:
+        caption = (
+            "n counts agents, pooled over all rows. The turn is the angle between the present velocity and "
+            "the way to the last true point. An agent at rest, now or from now on, has no such angle."
+        )
+        yield _section("Errors by slice", caption, charts.plot_slices(reports, data))
+
+
+def _worst_scenes(
+    reports: Mapping[str, Report], forecasts: Mapping[str, Forecasts], data: Dataset
+) -> Iterator[str]:
+    if not (worst := _worst(reports)):
+        return
+    across = min(len(worst), 3)
+    down = math.ceil(len(worst) / across)
+    figure = new_figure(max(3.9 * across, 6), 4.2 * down + 0.2 * math.ceil((len(reports) + 3) / 4))
+    for place, (name, row) in enumerate(worst, 1):
+        agents, column = per_agent_of(reports[name]), charts.headline(reports[name])
+        ax, agent = axes(figure.add_subplot(down, across, place)), agents["agent_id"][row]
+        draw_scene(ax, data, int(agents["scene"][row]), forecasts, agent)
+        error = f"{column.key} {column.format(agents[column.key][row])} {column.unit}"
+        lines = [error + f", {label(name, 28)}" * (len(reports) > 1), f"agent {label(agent, 36)}"]
+        ax.set_title("\n".join([*lines, ax.get_title("left")]), loc="left", fontsize="small")
+    legend(figure, scene_legend(forecasts), loc="outside upper center", ncols=max(across * 2, 3))
+    caption = (
+        f"The largest errors{' of each model in turn' * (len(reports) > 1)}, with no track or "
+        "scenario twice. "
+        f"Up to {MOST_MODES} modes are drawn, the more probable ones darker. Both axes have the same scale."
+    )
+    yield _section("Worst scenes", caption, figure)
+
+
+def _worst(reports: Mapping[str, Report]) -> list[tuple[str, int]]:
+    """Models with rows of `per_agent`. A bad track is bad in many windows, so each unit comes once."""
+    first = next(iter(reports.values()))
+    units = Units(first)
+    codes, scenes, worst = units.codes(units.kind()), per_agent_of(first)["scene"], []
+    free = np.ones(len(codes), bool)
+    for turn in range(WORST_SCENES):
+        name = list(reports)[turn % len(reports)]
+        errors = per_agent_of(reports[name])[charts.headline(reports[name]).key]
+        if len(rows := np.flatnonzero(free & np.isfinite(errors))):
+            row = int(rows[errors[rows].argmax()])
+            free &= (codes != codes[row]) & (scenes != scenes[row])
+            worst.append((name, row))
+    return worst
+
+
+def _section(title: str, caption: str, figure: Figure) -> str:
+    """The picture is an image, and not inline SVG, so that nothing in it is part of the page."""
+    picture = io.BytesIO()
+    figure.savefig(picture, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    source = f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
+    return f'<h2>{title}</h2>\n<p>{caption}</p>\n<img alt="{title}" src="{source}">'
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))

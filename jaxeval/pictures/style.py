@@ -1,0 +1,62 @@
+"""What the pictures share: colours, axes, and labels that stay text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+from jaxeval.errors import printable
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_DASHES = ("-", "--", ":", "-.")
+_LABEL_CHARACTERS = 48
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """The look of the index-th model."""
+    rounds, colour = divmod(index, len(_COLOURS))
+    return {"color": _COLOURS[colour], "linestyle": _DASHES[rounds % len(_DASHES)]}
+
+
+def label(text: object, limit: int = _LABEL_CHARACTERS) -> str:
+    """Users' text, shortened in the middle, and never read as mathtext."""
+    shown = printable(str(text))
+    if len(shown) > limit:
+        shown = f"{shown[: limit // 3]}…{shown[limit // 3 - limit + 1 :]}"
+    return shown.replace("$", r"\$")
+
+
+def by_name(given: Any) -> Mapping[str, Any]:
+    """Several things by name, or one with none."""
+    return given if isinstance(given, Mapping) else {"": given}
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """Not through pyplot, so it needs no display and is freed when dropped."""
+    return Figure((width, height), layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08))
+
+
+def axes(ax: Axes | None, width: float = 5.0, height: float = 3.5) -> Axes:
+    ax = new_figure(width, height).subplots() if ax is None else ax
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="0.92")
+    ax.set_axisbelow(True)
+    return ax
+
+
+def figure_of(ax: Axes) -> Figure:
+    figure = ax.figure.figure  # through a subfigure, if it is in one
+    assert isinstance(figure, Figure)
+    return figure
+
+
+def legend(owner: Axes | Figure, entries: Sequence[tuple[Any, str]], **options: Any) -> None:
+    """Takes handles with their `label`s. They are set afterwards, as matplotlib may drop "_name"."""
+    if entries := [(handle, text) for handle, text in entries if text]:
+        handles, texts = zip(*entries, strict=True)
+        drawn = owner.legend(handles, ["x"] * len(handles), frameon=False, fontsize="small", **options)
+        for shown, text in zip(drawn.get_texts(), texts, strict=True):
+            shown.set_text(text)
