@@ -243,34 +243,33 @@ def _kde_jvp(primals: Any, tangents: Any) -> tuple[Masked, Masked]:
 
 
 def _kde_block(pred: Array, target: Array, valid: Array, mode_valid: Array) -> Masked:
-    """For `pred [N, K, T, 2]`."""
+    """For `pred [N, K, T, 2]`. The work is laid out as `[K, N, T]`, so that each loop is a long one."""
     valid &= mode_valid.any(axis=-1, keepdims=True)
-    read = mode_valid[:, :, None] & valid[:, None]
-    pred = jnp.where(read[..., None], widen(pred), 0)
-    target = jnp.where(valid[..., None], widen(target), 0)
-    count = jnp.maximum(mode_valid.sum(axis=-1, keepdims=True), 1).astype(pred.dtype)
+    read = mode_valid.T[..., None] & valid
+    # Offsets from one of the samples are small, so their sums lose little.
+    pivot = lax.stop_gradient(widen(take_along(pred, mode_valid.argmax(axis=-1), 1)))
+    pivot, target = (jnp.where(valid[..., None], widen(points), 0) for points in (pivot, target))
+    x, y = (jnp.where(read, widen(pred[..., i]).swapaxes(0, 1) - pivot[..., i], 0) for i in range(2))
+    x, y, read = lax.optimization_barrier((x, y, read))
+    count = jnp.maximum(mode_valid.sum(axis=-1, keepdims=True), 1).astype(x.dtype)
 
     def mean(array: Array) -> Array:
-        return jnp.where(read, array, 0).sum(axis=1) / count
+        return array.sum(axis=0) / count
 
-    # Offsets from one of the samples are small, so their sums lose little.
-    pivot = lax.stop_gradient(take_along(pred, mode_valid.argmax(axis=-1), 1))
-    x, y = (pred[..., i] - pivot[:, None, :, i] for i in range(2))
-    x, y = x - mean(x)[:, None], y - mean(y)[:, None]
-    xx, yy = mean(x * x), mean(y * y)
+    dx, dy = (jnp.where(read, offset - mean(offset), 0) for offset in (x, y))
+    xx, yy = mean(dx * dx), mean(dy * dy)
     # The determinant as xx * yy - xy^2 would cancel; the variance of y's residual on x does not.
-    tiny, eps = jnp.finfo(pred.dtype).tiny ** 0.5, jnp.finfo(pred.dtype).eps
-    slope = mean(x * y) / jnp.where(xx > tiny, xx, 1)
-    rr = mean((y - slope[:, None] * x) ** 2)
+    tiny, eps = jnp.finfo(x.dtype).tiny ** 0.5, jnp.finfo(x.dtype).eps
+    slope = mean(dx * dy) / jnp.where(xx > tiny, xx, 1)
+    rr = mean((dy - slope * dx) ** 2)
     rounding = eps / 16 * (xx + yy) + (2 * eps) ** 2 * (pivot[..., 0] ** 2 + pivot[..., 1] ** 2) + tiny
     regular = (xx * rr > rounding * (xx + yy)) & (count > 2)
 
     bandwidth = count ** (2 / 3) / jnp.maximum(count - 1, 1)
     xx, rr = (jnp.where(regular, variance * bandwidth, 1) for variance in (xx, rr))
-    x, y = (pred[..., i] - target[:, None, :, i] for i in range(2))
-    y -= slope[:, None] * x
-    exponents = x * x * (-0.5 / xx)[:, None] + y * y * (-0.5 / rr)[:, None]
-    total = jax.nn.logsumexp(jnp.where(mode_valid[..., None], exponents, jnp.finfo(x.dtype).min), axis=1)
+    x, y = x - (target - pivot)[..., 0], y - (target - pivot)[..., 1]
+    exponents = x * x * (-0.5 / xx) + (y - slope * x) ** 2 * (-0.5 / rr)
+    total = jax.nn.logsumexp(jnp.where(read, exponents, jnp.finfo(x.dtype).min), axis=0)
     density = total - jnp.log(2 * math.pi * count * jnp.sqrt(xx) * jnp.sqrt(rr))
     finite = jnp.isfinite(yy + slope + target[..., 0] + target[..., 1])
     return Masked.where(valid & (regular | ~finite), jnp.where(finite, density, jnp.nan))
