@@ -93,21 +93,21 @@ def _blocked(pred: np.ndarray, target: np.ndarray, probs: np.ndarray) -> dict[st
 
 
 def _scenarios(split: Path, peer: Any) -> Case:
-    """Both sides give the first scenarios' focal futures, and the seconds for one scenario."""
+    """Both sides give the first scenarios' focal futures."""
     files = scenario_files(split)
 
-    def ours() -> SelfTimed:
-        start, futures = time.perf_counter(), []
+    def ours() -> np.ndarray:
+        futures = []
         for scenes in av2.read(split).chunks:
             futures.append(scenes.position[scenes.role == Role.SCORED, 50:] + scenes.origin[:, None])
-        return SelfTimed(np.concatenate(futures)[:PEER_SAMPLE], (time.perf_counter() - start) / len(files))
+        return np.concatenate(futures)[:PEER_SAMPLE]
 
     def theirs() -> SelfTimed:
         start = time.perf_counter()
         futures = [peer.focal_future(file) for file in files[:PEER_SAMPLE]]
-        return SelfTimed(np.array(futures), (time.perf_counter() - start) / PEER_SAMPLE)
+        return SelfTimed(np.array(futures), (time.perf_counter() - start) * len(files) / PEER_SAMPLE)
 
-    name = f"Read an AV2 scenario with all its tracks (mean of {len(files):,}; av2 of {PEER_SAMPLE})"
+    name = f"Read {len(files):,} AV2 scenarios with all their tracks (av2 reads {PEER_SAMPLE}, scaled)"
     return _beside_av2(name, "host", ours, peer and theirs, target=25, repeats=1)
 
 
