@@ -51,7 +51,8 @@ def define_data(values: flags.FlagValues) -> None:
     flags.DEFINE_string("dataset", None, datasets, values)
     flags.DEFINE_string("data", None, "A raw file, a raw folder or a prepared folder.", values)
     protocols = (
-        "eth_ucy, trajnetpp, av2, av2_multi_agent, av1, nuscenes, unitraj or waymo, if not the data's."
+        "eth_ucy, trajnetpp, av2, av2_multi_agent, av1, nuscenes, unitraj, waymo or waymo_interaction. "
+        "Default: the data's own."
     )
     flags.DEFINE_string("protocol", None, protocols, values)
     for name, (define, description) in _READER_FLAGS.items():
@@ -104,7 +105,7 @@ def scoring_options(values: flags.FlagValues, data: "Dataset") -> dict[str, Any]
 
     chosen = values.protocol or data.info.protocol
     if values.rules:
-        if chosen == "waymo":
+        if chosen.startswith("waymo"):
             raise InputError("--rules does not apply to waymo: pass a configuration to jaxeval.evaluate")
         chosen = protocol(chosen, **dict(map(_rule, values.rules)))
     names = [name.strip().lower().replace("-", "_") for name in values.metrics]

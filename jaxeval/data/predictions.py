@@ -29,6 +29,8 @@ class Predictions:
         mode_valid: `[N, K]`, if agents have different numbers of modes.
         headings: `[N, K, T]` in radians, if predicted.
         scales: `[N, K, T, 2]` per-coordinate standard deviations or Laplace scales, if predicted.
+        stride: The T points are every `stride`-th of the data's steps, as in Waymo's submissions.
+        joint: The file says that a scene's agents were predicted together.
     """
 
     source: str
@@ -40,6 +42,8 @@ class Predictions:
     mode_valid: np.ndarray | None = None
     headings: np.ndarray | None = None
     scales: np.ndarray | None = None
+    stride: int = 1
+    joint: bool = False
 
     def __post_init__(self) -> None:
         shape = self.positions.shape
@@ -82,10 +86,10 @@ class MatchedPredictions:
 
     def __init__(self, predictions: Predictions, data: Dataset, *, neighbours: bool = False) -> None:
         self.predictions, source = predictions, predictions.source
-        if predictions.positions.shape[2] != data.info.pred_len:
+        if predictions.positions.shape[2] * predictions.stride != data.info.pred_len:
             raise InputError(
                 f"{source}: {predictions.name_row(0)} has {predictions.positions.shape[2]} steps, "
-                f"expected {data.info.pred_len}"
+                f"expected {data.info.pred_len // predictions.stride}"
             )
         view = data.select(context=neighbours)
         agents = _agents_of(view.batches(4096, max_agent_slots=2**15))

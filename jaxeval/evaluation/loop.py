@@ -58,7 +58,8 @@ def evaluate(
             f"this {data.info.dataset} data is a test split, with no ground truth: "
             "`jaxeval check` checks a submission for it"
         )
-    model, scorer = resolve(model), scorer_for(data.info, protocol, metrics)
+    joint = isinstance(model, Predictions) and model.joint
+    model, scorer = resolve(model), scorer_for(data.info, protocol, metrics, joint=joint)
     data = _view(data, model, scorer)
     source = forecaster(model, data, seed=seed, neighbours=scorer.neighbours)
 

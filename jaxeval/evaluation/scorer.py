@@ -71,10 +71,10 @@ class Scorer(typing.Protocol):
         """The report, its `fields` naming the protocol alone, and the number of agents that were seen."""
 
 
-def scorer_for(info: Info, chosen: Any = None, metrics: Sequence[str] = ()) -> Scorer:
+def scorer_for(info: Info, chosen: Any = None, metrics: Sequence[str] = (), *, joint: bool = False) -> Scorer:
     """For a `Protocol`, a protocol's name, a Waymo configuration, or None for the data's own."""
     chosen = chosen or info.protocol
-    if isinstance(chosen, str) and chosen != "waymo":
+    if isinstance(chosen, str) and not chosen.startswith("waymo"):
         chosen = protocol(chosen)
     if isinstance(chosen, Protocol):
         return ProtocolScorer.of(chosen.with_metrics(*metrics), info)
@@ -82,7 +82,7 @@ def scorer_for(info: Info, chosen: Any = None, metrics: Sequence[str] = ()) -> S
         raise InputError("the waymo protocol has a fixed set of metrics")
     from jaxeval.waymo.scorer import WaymoScorer
 
-    return WaymoScorer.of(info, None if chosen == "waymo" else chosen)
+    return WaymoScorer.of(info, chosen, joint=joint)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -76,7 +76,7 @@ def _normalised(name: str, kind: Any, value: Any) -> Any:
     elif typing.get_origin(kind) is Literal:
         sound, wanted = value in typing.get_args(kind), " or ".join(typing.get_args(kind))
     elif typing.get_origin(kind) is tuple:
-        value = tuple(dict.fromkeys([value] if isinstance(value, int | str) else value))
+        value = tuple(dict.fromkeys(value if isinstance(value, tuple | list | range) else [value]))
         sound = bool(value) if name == "metrics" else all(isinstance(n, int) and n > 0 for n in value)
         wanted = "at least one name" if name == "metrics" else "whole numbers above 0"
     elif kind is float:
