@@ -2,15 +2,13 @@
 
 import dataclasses
 import functools
-import time
-import tracemalloc
 from collections.abc import Iterator
 
 import numpy as np
 from scipy import stats
 
 import jaxeval
-from benchmarks.harness import Case, SelfTimed, Settings
+from benchmarks.harness import Case, Settings
 from jaxeval.report import AVERAGE, Report
 
 RESAMPLES = 10_000
@@ -38,7 +36,6 @@ def cases(settings: Settings) -> Iterator[Case]:
             name = f"{RESAMPLES:,} resamples of {metrics}, {data.agent_count:,} agents of {data.info.dataset}"
             targets = {"SciPy over agents": 10.0} if size == "validation" else {}
             yield Case(name, size, "host", functools.partial(_ours, report), peers, targets)
-        yield Case(f"{name}, memory traced", size, "host", functools.partial(_traced, report), {}, repeats=1)
 
 
 def _rows(report: Report) -> list[str]:
@@ -48,15 +45,6 @@ def _rows(report: Report) -> list[str]:
 def _ours(report: Report) -> np.ndarray:
     found = jaxeval.intervals(report, resamples=RESAMPLES)
     return np.array([[found[name][column.key].value for column in report.columns] for name in _rows(report)])
-
-
-def _traced(report: Report) -> SelfTimed:
-    tracemalloc.start()
-    start = time.perf_counter()
-    values = _ours(report)
-    seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return SelfTimed(values, seconds, peak)
 
 
 def _scipy(report: Report, *, by_track: bool) -> np.ndarray:

@@ -160,7 +160,8 @@ class Comparison:
                 )
             elif len(models) > 1 and hiding and "MSE" not in keys:  # only a lone mode has an MSE
                 notes.append(f"{', '.join(hiding)}: the best-FDE mode favours a model with more modes.")
-        if modes := {name: r.fields[_MODES] for name, r in self.reports.items() if _MODES in r.fields}:
+        modes = {name: report.fields.get(_MODES) for name, report in self.reports.items()}
+        if len(set(modes.values())) > 1:
             notes.append(f"modes: {', '.join(f'{count} in {name}' for name, count in modes.items())}.")
         return notes
 

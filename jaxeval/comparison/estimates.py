@@ -133,10 +133,10 @@ def _resample_row(
 def _members(report: Report, name: str) -> np.ndarray:
     """`[agents]` who is in a row: a data set, "slicing/label", or Waymo's "type/horizon"."""
     agents, (slicing, _, label) = per_agent_of(report), name.partition("/")
-    if "object_type" in agents and name != ALL:
+    if "group_type" in agents and name != ALL:
         from jaxeval.waymo.groups import OBJECT_TYPES
 
-        return agents["object_type"] == OBJECT_TYPES.index(slicing) + 1
+        return agents["group_type"] == OBJECT_TYPES.index(slicing) + 1
     return agents[slicing] == label if label and slicing in agents else agents["row"] == name
 
 
@@ -164,7 +164,7 @@ def _cells(report: Report, name: str, key: str, members: np.ndarray) -> Iterator
     agents = per_agent_of(report)
     if key not in agents:
         return
-    if "object_type" not in agents:
+    if "group_type" not in agents:
         yield agents[key][members]
         return
     for cell in [row for row in report.rows if row != ALL] if name == ALL else [name]:

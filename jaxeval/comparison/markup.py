@@ -11,7 +11,7 @@ import numpy as np
 from jaxeval.errors import printable
 from jaxeval.report import Report, text_table
 
-_HTML_WIDTH = 130  # characters
+_HTML_WIDTH = 144  # characters
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # After a line's end, these would be read as its options.

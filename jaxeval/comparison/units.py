@@ -76,12 +76,13 @@ class Units:
         frame, recording, track = self._agents["frame"].astype(float), self._recordings, self._tracks
         start, end = _extents(frame, recording)
         entry, leaving = _extents(frame, track)
-        order = np.lexsort((frame, track))
-        gaps = np.diff(frame[order])[np.diff(track[order]) == 0]
-        if not gaps.size:
-            gaps = np.diff(np.unique(frame))
-        stride = np.median(gaps) if gaps.size else 1.0
-        span = np.median(leaving - entry) + self._window_steps * stride
+        # Recordings number their frames in different ways. The second stride is for tracks of one window.
+        stride = _strides(frame, track, recording)
+        stride = np.nan_to_num(
+            np.where(np.isnan(stride), _strides(frame, recording, recording), stride), nan=1
+        )
+        first_of_track = np.unique(track, return_index=True)[1]
+        span = _medians(leaving - entry, recording[first_of_track], len(start)) + self._window_steps * stride
         length = end - start + stride
         count = np.ceil(length / (_SPANS_PER_BLOCK * span))
         block = (frame - start[recording]) * (count / length)[recording]
@@ -93,3 +94,18 @@ def _extents(values: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, np.ndar
     np.minimum.at(least, group, values)
     np.maximum.at(most, group, values)
     return least, most
+
+
+def _strides(frame: np.ndarray, series: np.ndarray, recording: np.ndarray) -> np.ndarray:
+    """For each recording, the median gap between the frames of one series."""
+    order = np.lexsort((frame, series))
+    gaps = np.diff(frame[order])
+    kept = (np.diff(series[order]) == 0) & (gaps > 0)
+    return _medians(gaps[kept], recording[order[1:]][kept], recording.max() + 1)
+
+
+def _medians(values: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
+    """`[groups]`, NaN for an empty one."""
+    counts = np.bincount(group, minlength=groups)
+    middle = np.where(counts > 0, np.cumsum(counts) - counts + counts // 2, -1)
+    return np.append(values[np.lexsort((values, group))], np.nan)[middle]

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxeval.data.batch import Batch
 from jaxeval.data.dataset import Dataset
+from jaxeval.data.predictions import Predictions
 from jaxeval.evaluation.feed import planned_batches
 from jaxeval.evaluation.forecaster import forecaster, reads_neighbours, resolve
 from jaxeval.evaluation.scorer import scorer_for
@@ -29,8 +30,10 @@ class Forecasts:
     """One model's forecasts for a data set, with the seed and the agents that `evaluate` gives it."""
 
     def __init__(self, model: Any, data: Dataset, protocol: Any = None, seed: int = 0) -> None:
-        model, scorer = resolve(model), scorer_for(data.info, protocol)
+        joint = isinstance(model, Predictions) and model.joint
+        model, scorer = resolve(model), scorer_for(data.info, protocol, joint=joint)
         self.multi_agent = scorer.multi_agent
+        self._joint = scorer.multi_agent or getattr(scorer, "joint", False)
         self._data = data.select(
             multi_agent=scorer.multi_agent, context=scorer.context or reads_neighbours(model)
         )
@@ -54,7 +57,7 @@ class Forecasts:
             forecast = self._forecast(batch)
             if forecast.probs is None:
                 return None
-            probs, closest = _outcomes(batch, forecast, self.multi_agent)
+            probs, closest = _outcomes(batch, forecast, self._joint)
             if (probs < 0).any():  # scores that only rank
                 return None
             index = np.minimum(probs * BINS + 1e-6, BINS - 1).astype(int)

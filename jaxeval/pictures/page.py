@@ -22,7 +22,7 @@ from jaxeval.files import StrPath, check_writable, replacing
 from jaxeval.pictures import charts
 from jaxeval.pictures.forecasts import Forecasts
 from jaxeval.pictures.scene import MOST_MODES, draw_scene, scene_legend
-from jaxeval.pictures.style import axes, label, legend, new_figure
+from jaxeval.pictures.style import axes, by_name, label, legend, new_figure
 from jaxeval.pictures.traits import check_data
 from jaxeval.report import Report
 
@@ -78,24 +78,25 @@ def write_page(
     reports = reports_of(result)
     first = next(iter(reports.values()))
     check_data(first, data)
-    models = models if isinstance(models, Mapping) else dict.fromkeys(list(reports)[:1], models)
-    if len(reports) == len(models) == 1:
-        reports = dict.fromkeys(models, first)
+    models = by_name(models)
+    title = _text(f"{', '.join(filter(None, reports)) or 'Results'} on {data.info.dataset}")
+    if len(reports) == len(models) == 1:  # the title names it, so no legend has to
+        reports, models = {"": first}, {"": next(iter(models.values()))}
     if missing := [name for name in reports if name not in models]:
         raise InputError(f"the page needs the model named {missing[0]!r}, to draw its forecasts")
     forecasts = {name: Forecasts(models[name], data, protocol, seed) for name in reports}
+    tested = result.notes() if isinstance(result, Comparison) else []
     tables, notes = shown(result)
-    title = _text(f"{', '.join(filter(None, reports)) or 'Results'} on {data.info.dataset}")
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         parts = [
             _HEAD,
             f"<title>{title}</title>\n<h1>{title}</h1>\n<p>{_text(result.signature)}</p>",
-            markup.html(tables, result.notes() if isinstance(result, Comparison) else []),
+            markup.html(tables, tested),
             *_charts(reports, forecasts, data),
             *_worst_scenes(reports, forecasts, data),
             "<h2>Definitions and notes</h2>",
-            markup.html([], notes[len(result.notes()) :] if isinstance(result, Comparison) else notes),
+            markup.html([], [note for note in notes if note not in tested]),
         ]
     with replacing(path) as temporary:
         temporary.write_text("\n".join(parts) + "\n</html>\n", encoding="utf-8")
@@ -142,7 +143,7 @@ def _worst_scenes(
         error = f"{column.key} {column.format(agents[column.key][row])} {column.unit}"
         lines = [error + f", {label(name, 28)}" * (len(reports) > 1), f"agent {label(agent, 36)}"]
         ax.set_title("\n".join([*lines, ax.get_title("left")]), loc="left", fontsize="small")
-    legend(figure, scene_legend(forecasts), loc="outside upper center", ncols=max(across * 2, 3))
+    legend(figure, scene_legend(forecasts), loc="outside upper center", ncols=across + 3)
     caption = (
         f"The largest errors{' of each model in turn' * (len(reports) > 1)}, with no track or "
         "scenario twice. "

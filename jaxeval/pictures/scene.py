@@ -49,7 +49,12 @@ def plot_scene(
     own_figure, ax = ax is None, axes(ax, 5.5, 5.8)
     draw_scene(ax, data, index, forecasts, agent_id)
     if own_figure:  # below the axes, where it hides no path
-        legend(figure_of(ax), scene_legend(forecasts), loc="outside lower center", ncols=3)
+        legend(
+            figure_of(ax),
+            scene_legend(forecasts),
+            loc="outside lower center",
+            ncols=4 if len(forecasts) < 2 else 2,
+        )
     else:
         legend(ax, scene_legend(forecasts))
     return figure_of(ax)
