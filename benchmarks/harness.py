@@ -139,7 +139,8 @@ def run_case(case: Case) -> dict[str, Any]:
 
 def _turn(function: Callable[[], Any]) -> list[float]:
     """A few calls in a row if they are short, since the first wakes threads that another side let sleep."""
+    deadline = time.perf_counter() + _TURN_S
     times = [_call(function).seconds]
-    while sum(times) < _TURN_S and len(times) < 50:
+    while time.perf_counter() < deadline:
         times.append(_call(function).seconds)
     return times

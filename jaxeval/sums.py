@@ -5,9 +5,11 @@ Each stands for high plus low, so adding two of them word by word, as `psum` doe
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+_EXPONENT = 0x7F800000  # a float32's bits
 _LOW_BITS = 16  # leaves room to add the low words of 32,768 devices, and counts to 2**47
 
 
@@ -17,9 +19,28 @@ class Sum(NamedTuple):
     high: Array
     low: Array
 
+    @staticmethod
+    def split(values: Array, axes: tuple[int, ...]) -> Array:
+        """Two parts of each value, along a new first axis, such that the first sum exactly over `axes`.
+
+        They lie on a grid as coarse as the rounding of the total, so a batch's size and order, and how
+        XLA groups the additions, touch only the small second parts.
+        """
+        size = lax.stop_gradient(jnp.where(jnp.isfinite(values), jnp.abs(values), 0).sum(axes, keepdims=True))
+        power_of_two = lax.bitcast_convert_type(
+            lax.bitcast_convert_type(size, jnp.int32) & _EXPONENT, jnp.float32
+        )
+        grid = jnp.clip(power_of_two, 2.0**-60, 2.0**126) * 2.0**-21
+        coarse = jnp.rint(values / grid) * grid
+        return jnp.stack([coarse, values - coarse])
+
+    @classmethod
+    def of(cls, coarse: Array, fine: Array) -> "Sum":
+        return cls(*_two_sum(coarse, fine))
+
     def plus(self, other: "Sum") -> "Sum":
         high, dropped = _two_sum(self.high, other.high)
-        return Sum(*_two_sum(high, dropped + (self.low + other.low)))
+        return Sum.of(high, dropped + (self.low + other.low))
 
     def total(self) -> np.ndarray:
         return np.asarray(self.high, np.float64) + np.asarray(self.low, np.float64)

@@ -98,35 +98,33 @@ class Tally:
     @classmethod
     def of(cls, layout: Layout, measured: Measurements, groups: Mapping[str, Array]) -> "Tally":
         """Adds up one batch. A scene counts, whole, in each slice that has one of its scored agents."""
-        labelled = [jnp.ones((1, *measured.scored.shape), bool)]
+        labelled = [jnp.ones_like(measured.scored)[None]]
         for name, labels in layout.slices:
             labelled.append(groups[name] == np.arange(len(labels)).reshape(-1, *[1] * groups[name].ndim))
         in_row = jnp.concatenate(labelled)
-        agent_rows = in_row & measured.scored
-        scene_rows = agent_rows.any(axis=-1)
-        members = {"agents": agent_rows, "scenes": scene_rows}
+        scored = measured.scored
+        scene_rows = (in_row & scored).any(axis=-1)
 
-        sums, counts = [], []
-        for column in layout.columns:
-            metric = measured.metrics[column.key]
-            counted = members[column.over] & metric.valid
-            sums.append(jnp.where(counted, metric.value, 0))
-            counts.append(counted)
-        counts += [
-            scene_rows,
-            agent_rows,
-            *(jnp.where(in_row, measured.counters[n], 0) for n in layout.counters),
-        ]
-        total, count = _totals(sums, jnp.float32), _totals(counts, jnp.int32)
-        if measured.by_step is not None:
-            counted = agent_rows[..., None] & measured.by_step.valid
-            axes, split = tuple(range(1, agent_rows.ndim)), len(layout.columns)
-            curve = jnp.where(counted, measured.by_step.value, 0).sum(axes).astype(jnp.float32)
-            total = jnp.concatenate([total, curve], axis=1)
-            count = jnp.concatenate(
-                [count[:, :split], counted.sum(axes, jnp.int32), count[:, split:]], axis=1
+        sums, counts = {}, {}
+        for over, members in (("agents", in_row), ("scenes", scene_rows)):
+            keys = [column.key for column in layout.columns if column.over == over]
+            flags = {key: measured.metrics[key].valid for key in keys}
+            flags |= {over: scored, **measured.counters} if over == "agents" else {over: scene_rows[0]}
+            counts |= zip(
+                flags, _by_row(jnp.stack(list(flags.values()), dtype=jnp.int32), members), strict=True
             )
-        return cls(Sum(total, jnp.zeros_like(total)), Count.of(count), layout)
+            if keys:
+                values = jnp.stack([measured.metrics[key].value for key in keys], dtype=jnp.float32)
+                parts = _by_row(Sum.split(values, tuple(range(1, values.ndim))), members)
+                sums |= zip(keys, parts.swapaxes(0, 1), strict=True)
+        keys = [column.key for column in layout.columns]
+        total = jnp.stack([sums[key] for key in keys], axis=-1)
+        count = jnp.stack([counts[key] for key in (*keys, "scenes", "agents", *layout.counters)], axis=-1)
+        if measured.by_step is not None:
+            curve, steps = _curve(measured.by_step, in_row)
+            total = jnp.concatenate([total, curve], axis=-1)
+            count = jnp.concatenate([count[:, : len(keys)], steps, count[:, len(keys) :]], axis=1)
+        return cls(Sum.of(*total), Count.of(count), layout)
 
     def merge(self, other: "Tally") -> "Tally":
         """The tally of both. Raises unless they come from the same protocol, modes and steps."""
@@ -216,8 +214,22 @@ def _merge(left: Tally, right: Tally) -> Tally:
     return Tally(left.sums.plus(right.sums), left.counts.plus(right.counts), left.layout)
 
 
-def _totals(arrays: list[Array], dtype: type) -> Array:
-    """`[rows, len(arrays)]`: each `[rows, ...]` array summed over its other axes."""
-    return jnp.stack(
-        [array.reshape(len(array), -1).astype(dtype).sum(axis=1, dtype=dtype) for array in arrays], axis=1
+def _by_row(values: Array, members: Array) -> Array:
+    """`[..., rows]`: the sums of `values [..., *items]` over the `members [rows, *items]` of each row."""
+    items = tuple(range(1 - members.ndim, 0))
+    values = jnp.expand_dims(values, -members.ndim)
+    return (values if len(members) == 1 else jnp.where(members, values, 0)).sum(items, dtype=values.dtype)
+
+
+def _curve(by_step: Masked, members: Array) -> tuple[Array, Array]:
+    """Each step's sum in two parts, `[2, rows, T]`, and its count, `[rows, T]`."""
+
+    def per_scene(values: Array) -> Array:  # float32 sums are the fast ones, and exact for such counts
+        values = values.astype(jnp.float32)[None]
+        return (values if len(members) == 1 else jnp.where(members[..., None], values, 0)).sum(axis=-2)
+
+    scenes = tuple(range(1 - members.ndim, -1))
+    return (
+        Sum.split(per_scene(by_step.value), scenes).sum(scenes),
+        per_scene(by_step.valid).astype(jnp.int32).sum(scenes, dtype=jnp.int32),
     )

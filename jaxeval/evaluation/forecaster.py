@@ -71,6 +71,10 @@ def forecaster(model: Any, data: Dataset, *, seed: int, neighbours: bool = False
         )
 
     steps, probe = data.info.pred_len, next(data.batches(1, one_shape=not reads_neighbours(model)))
+    if not probe.observed.valid.any():
+        raise InputError(
+            f"the {data.info.dataset} data holds no history for a predictor: score a file instead"
+        )
     leaves, structure = jax.tree.flatten(model)
     traced = _Traced(structure, tuple(None if _is_array(leaf) else _Constant(leaf) for leaf in leaves), steps)
     shared = ([leaf for leaf in leaves if _is_array(leaf)], np.uint32(seed % 2**32))

@@ -106,10 +106,10 @@ def predict(predictor: Any, data: Dataset, protocol: Any = None, *, seed: int = 
         forecast = jax.device_get(_forecast(source.apply, source.shared, arrays))
         scene, slot = np.nonzero(batch.tracked if scorer.neighbours else batch.scored)
         part = {name: array[scene, slot] for name, array in forecast._asdict().items() if array is not None}
-        part["positions"] = part["positions"].astype(np.float64) + batch.origin[scene, None, None]
-        parts.append(part | _identities(batch, scene, slot))
+        parts.append(part | _identities(batch, scene, slot) | {"origin": batch.origin[scene]})
     table = _in_scene_order(parts)
     del table["scene"]
+    table["positions"] = table["positions"] + table.pop("origin")[:, None, None]
     return Predictions(source=getattr(predictor, "__name__", "predictions"), **table)
 
 
@@ -202,8 +202,9 @@ def _identities(batch: Batch, scene: np.ndarray, slot: np.ndarray) -> dict[str, 
 
 
 def _in_scene_order(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The parts joined. They are emptied on the way, so that no array is held three times."""
     order = np.argsort(np.concatenate([part["scene"] for part in parts]), kind="stable")
-    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    return {name: np.concatenate([part.pop(name) for part in parts])[order] for name in list(parts[0])}
 
 
 def _from_all_hosts(state: Any, samples: list[Any], fault_count: int) -> tuple[Any, list[Any], int]:

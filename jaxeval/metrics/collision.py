@@ -16,10 +16,12 @@ from jaxeval.metrics.blocks import block_size, fold_chosen, map_chosen, rows
 from jaxeval.metrics.distance import squared_distance, widen
 from jaxeval.metrics.inputs import as_array, as_mask, check_shape, narrowed
 from jaxeval.metrics.masked import Masked
+from jaxeval.metrics.reduction import SHORT_HORIZON, any_step
+from jaxeval.metrics.sharding import on_each_shard
 
 _BLOCK_POINTS = 2**15
 _BLOCK_PAIRS = 2**16
-_SHORT_HORIZON = 16  # up to here, unrolling the steps lets XLA vectorise across the paths
+_FEW_AGENTS = 32
 # At 0.2 m this is 0.02 mm: above float32's rounding within 100 m of the origin, and below the 0.06 mm
 # by which centimetre data, midpoints included, can exceed the threshold.
 _ROUNDING_SLACK = 1e-4
@@ -106,12 +108,39 @@ def _is_finite(points: Array) -> Array:
 def _collisions(
     pred: Array, valid: Array | None, mode_valid: Array | None, threshold: Array, between_steps: bool
 ) -> Masked:
-    """Compares paths only for the pairs of real agents whose bounding boxes come within the threshold."""
-    shape, (agents, modes, steps) = pred.shape[:-2], pred.shape[-4:-1]
-    valid = as_mask(valid, (*shape[:-1], steps)).reshape(-1, steps)
-    counted = as_mask(mode_valid, shape).reshape(-1, modes) & valid.any(axis=-1, keepdims=True)
-    pred, real = lax.stop_gradient(pred).reshape(-1, modes, steps, 2), counted.any(axis=-1)
-    threshold = lax.stop_gradient(threshold)
+    valid = as_mask(valid, pred.shape[:-3] + pred.shape[-2:-1])
+    counted = as_mask(mode_valid, pred.shape[:-2]) & valid.any(axis=-1, keepdims=True)
+    pred, threshold = lax.stop_gradient((pred, threshold))
+    if pred.shape[-4] <= _FEW_AGENTS and not between_steps:
+        hit, broken = _all_pairs(pred, valid, counted, threshold)
+    else:
+        search = functools.partial(_near_pairs, threshold=threshold, between_steps=between_steps)
+        hit, broken = on_each_shard(search, (pred, valid, counted), independent_axes=pred.ndim - 4)
+    return Masked.where(counted, jnp.where(broken, jnp.nan, widen(hit)))
+
+
+def _all_pairs(pred: Array, valid: Array, counted: Array, threshold: Array) -> tuple[Array, Array]:
+    """The modes that collide at a step, and those that are not finite. For few agents, no search pays."""
+    read = valid[..., None, :] & counted[..., None]
+    # NaN fails every comparison. The barrier makes each coordinate contiguous for the loop over pairs.
+    x, y = lax.optimization_barrier([jnp.where(read, widen(pred[..., axis]), jnp.nan) for axis in range(2)])
+    dx, dy = (part[..., :, None, :, :] - part[..., None, :, :, :] for part in (x, y))
+    others = ~jnp.eye(pred.shape[-4], dtype=bool)[..., None]
+    hit = (any_step(dx * dx + dy * dy < threshold * threshold) & others).any(axis=-2)
+    return hit, any_step(read & ~(jnp.isfinite(x) & jnp.isfinite(y)))
+
+
+def _near_pairs(
+    pred: Array, valid: Array, counted: Array, threshold: Array, between_steps: bool
+) -> tuple[Array, Array]:
+    """As `_all_pairs`, comparing only real agents whose bounding boxes come within the threshold."""
+    shape, (agents, modes, steps) = counted.shape, pred.shape[-4:-1]
+    pred, valid, counted = (
+        pred.reshape(-1, modes, steps, 2),
+        valid.reshape(-1, steps),
+        counted.reshape(-1, modes),
+    )
+    real = counted.any(axis=-1)
     size = block_size(modes * steps, _BLOCK_POINTS)
     box, broken = map_chosen(_survey, (pred, valid, counted), real, size)
     box = jnp.where(real[:, None], box, jnp.nan)
@@ -132,8 +161,7 @@ def _collisions(
         return fold_chosen(meet, hit, close[0] & close[1] & (jnp.arange(agents) > slot[:, None]), size)
 
     hit = fold_chosen(meet_neighbours, jnp.zeros_like(broken), real, block_size(agents or 1, _BLOCK_PAIRS))
-    value = jnp.where(broken, jnp.nan, hit.astype(box.dtype))
-    return Masked.where(counted.reshape(shape), value.reshape(shape))
+    return hit.reshape(shape), broken.reshape(shape)
 
 
 def _survey(pred: Array, valid: Array, counted: Array) -> tuple[Array, Array]:
@@ -170,7 +198,7 @@ def _comes_near(first: Array, second: Array, shared: Array, threshold: Array, be
         along, across, length = x * vx + y * vy, x * vy - y * vx, vx * vx + vy * vy
         return (along < 0) & (-along < length) & (across * across < limit * length)
 
-    if steps <= _SHORT_HORIZON:
+    if steps <= SHORT_HORIZON:  # unrolled, the steps let XLA vectorise across the paths
         tests = [inside(t) for t in range(steps)] + [
             passes(t - 1, t) for t in range(1, steps) if between_steps
         ]

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxeval.errors import InputError
 from jaxeval.metrics.distance import widen
@@ -26,7 +26,11 @@ def as_array(array: Any) -> Any:
 
 
 def as_mask(mask: Array | None, shape: tuple[int, ...]) -> Array:
-    return jnp.ones(shape, bool) if mask is None else mask.astype(bool)
+    """The mask as booleans, or all True for None."""
+    if mask is not None:
+        return mask.astype(bool)
+    # Not a constant, whose reductions XLA would spend seconds folding when it compiles.
+    return lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1) < shape[-1] if shape else jnp.asarray(True)
 
 
 def check_shape(name: str, array: Any, expected: tuple[int, ...], reason: str) -> None:

@@ -19,6 +19,7 @@ from jaxeval.metrics.distance import widen
 from jaxeval.metrics.inputs import as_array, as_mask, check_shape
 from jaxeval.metrics.masked import Masked, finite_or_nan, take_along
 from jaxeval.metrics.reduction import path_errors
+from jaxeval.metrics.sharding import on_each_shard
 
 Probs = Float[ArrayLike, "*batch K"]
 Family = Literal["gaussian", "laplace"]
@@ -218,16 +219,15 @@ def _negated_mean(density: Masked) -> Masked:
 
 @jax.jit
 def _kde(pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, floor: Array) -> Masked:
-    shape, (modes, steps) = target.shape[:-1], pred.shape[-3:-1]
-    density = _kde_of_real_agents(
-        pred.reshape(-1, modes, steps, 2),
-        target.reshape(-1, steps, 2),
-        as_mask(valid, shape).reshape(-1, steps),
-        as_mask(mode_valid, pred.shape[:-2]).reshape(-1, modes),
-    )
+    arrays = pred, target, as_mask(valid, target.shape[:-1]), as_mask(mode_valid, pred.shape[:-2])
+    density = on_each_shard(_kde_of_any_axes, arrays, independent_axes=target.ndim - 2)
     # `where` keeps NaN on every platform.
-    floored = jnp.where(density.value < floor, floor, density.value)
-    return Masked.where(density.valid.reshape(shape), floored.reshape(shape))
+    return Masked.where(density.valid, jnp.where(density.value < floor, floor, density.value))
+
+
+def _kde_of_any_axes(pred: Array, target: Array, valid: Array, mode_valid: Array) -> Masked:
+    flat = (a.reshape(-1, *a.shape[valid.ndim - 1 :]) for a in (pred, target, valid, mode_valid))
+    return jax.tree.map(lambda array: array.reshape(valid.shape), _kde_of_real_agents(*flat))
 
 
 @jax.custom_jvp

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxeval.metrics.distance import distance
 from jaxeval.metrics.masked import take_along
 
-_SHORT_HORIZON = 16  # up to here a GPU is faster with the fused form too
+SHORT_HORIZON = 16  # up to here a GPU is faster with the fused form too
 _FEW_MODES = 12  # too few to fill a CPU's vectors
 
 
@@ -42,14 +42,26 @@ class PathErrors(NamedTuple):
 def count_and_last(valid: Array) -> tuple[Array, Array]:
     """The number of valid steps along the last axis, and the index of the last (0 if none)."""
     step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
-    return _reduce_together((valid.astype(jnp.int32), lax.add), (jnp.where(valid, step, 0), lax.max))
+    return reduce_together((valid.astype(jnp.int32), lax.add), (jnp.where(valid, step, 0), lax.max))
+
+
+def any_step(flags: Array) -> Array:
+    """`flags.any(axis=-1)`, in one vectorised loop with whatever computes the flags.
+
+    XLA fuses a reduction of two arrays with its producers, and so the second, of zeros, is there.
+    """
+    flags = flags.astype(jnp.int32)
+    found, _ = lax.optimization_barrier(
+        reduce_together((flags, lax.bitwise_or), (jnp.zeros_like(flags), lax.bitwise_or))
+    )
+    return found > 0
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
 def path_errors(pred: Array, target: Array, valid: Array, peak: bool = False) -> PathErrors:
     """For `pred [..., K, T, D]`, `target [..., T, D]` and `valid [..., T]`."""
     fused, separate = functools.partial(_fused, peak=peak), functools.partial(_separate, peak=peak)
-    if valid.shape[-1] <= _SHORT_HORIZON:
+    if valid.shape[-1] <= SHORT_HORIZON:
         return fused(pred, target, valid)
     return lax.platform_dependent(pred, target, valid, cpu=fused, default=separate)
 
@@ -85,18 +97,18 @@ def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
     operands = [(distances, lax.add), (jnp.where(is_last, bits, 0), lax.bitwise_or)]
     operands += [(bits, lax.max)] if peak else []
     *paths, modes, horizon = distances.shape
-    if horizon <= _SHORT_HORIZON and modes <= _FEW_MODES:
+    if horizon <= SHORT_HORIZON and modes <= _FEW_MODES:
         # A short loop is unrolled, and the one around it vectorised: make that one long.
         operands = [(array.reshape(math.prod(paths) * modes, horizon), op) for array, op in operands]
     # The barrier keeps outputs that a caller drops. Without it `min_ade` alone would lose the fused
     # loop, and `min_ade` with `min_fde` would not be seen to be the same loop.
-    reduced = lax.optimization_barrier(_reduce_together(*operands))
+    reduced = lax.optimization_barrier(reduce_together(*operands))
     total, *others = (array.reshape(*paths, modes) for array in reduced)
     final, *largest = (lax.bitcast_convert_type(other, total.dtype) for other in others)
     return PathErrors(total, final, largest[0] if peak else None, steps)
 
 
-def _reduce_together(*operands: tuple[Array, Any]) -> Any:
+def reduce_together(*operands: tuple[Array, Any]) -> Any:
     """Reduces each array along its last axis by its own operation, from 0, in a single loop."""
     arrays, operations = zip(*operands, strict=True)
     return lax.reduce(

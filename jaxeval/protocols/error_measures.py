@@ -157,10 +157,8 @@ def world_ade_at_min_fde(top: Top) -> tuple[Masked, ...]:
 )
 def expected_error(top: Top) -> tuple[Masked, ...]:
     errors = top.errors
-    weights = errors.counted.astype(jnp.float32) if errors.probs is None else errors.probs
-    total = jnp.maximum(weights.sum(axis=-1), jnp.finfo(jnp.float32).tiny)
     return tuple(
-        errors.per_agent((errors.only_counted(error, 0) * weights).sum(axis=-1) / total)
+        errors.per_agent((errors.only_counted(error, 0) * errors.weights).sum(axis=-1))
         for error in (errors.paths.average, errors.paths.final)
     )
 

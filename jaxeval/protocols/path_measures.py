@@ -96,7 +96,7 @@ def _mixture(top: Top, family: Any) -> tuple[Masked, ...]:
     errors, inputs = top.errors, top.errors.inputs
     if inputs.scales is None:
         raise InputError(f"{family}_nll needs the forecast's scales")
-    probs = None if inputs.probs is None else jnp.broadcast_to(inputs.probs, inputs.pred.shape[:-2])
+    probs = jnp.broadcast_to(errors.weights, inputs.pred.shape[:-2])
     options = {"scales": inputs.scales, "probs": probs, "mode_valid": _mode_valid(errors), "family": family}
     return (errors.marked(mixture_nll(inputs.pred, inputs.target, errors.valid, **options)),)
 
@@ -127,7 +127,7 @@ def neighbour_collisions(top: Top) -> tuple[Masked, ...]:
     predicted = inputs.target_valid.any(axis=-1) if inputs.mode_valid is None else inputs.mode_valid[..., 0]
     path, valid = take_along(first, primary, -3), take_along(errors.valid, primary, -2)
     neighbours = (
-        (first, (others & predicted)[..., None] & jnp.isfinite(first).all(axis=-1)),
+        (first, jnp.broadcast_to((others & predicted)[..., None], first.shape[:-1])),
         (inputs.target, others[..., None] & inputs.target_valid),
     )
     collided = (

@@ -83,6 +83,17 @@ class Errors:
         return self.only_counted(widen(self.inputs.probs), 0)
 
     @cached_property
+    def weights(self) -> Array:
+        """Each mode's share of a mean over all modes: its probability, or an equal share if none came."""
+        return self.shares(widen(self.counted) if self.probs is None else self.probs)
+
+    def shares(self, probs: Array) -> Array:
+        if self.rules.probabilities == "scores" and self.inputs.probs is not None:
+            raise InputError('scores only rank the modes: this metric needs probabilities="normalised"')
+        total = probs.sum(axis=-1, keepdims=True)
+        return probs / jnp.where(total > 0, total, 1)
+
+    @cached_property
     def non_finite(self) -> Array:
         """An agent with no mode at all has no finite forecast either."""
         return (self.counted & ~(self.paths.total < jnp.inf)).any(axis=-1) | ~self.counted.any(axis=-1)
@@ -185,9 +196,7 @@ class Top:
             raise InputError(
                 f"protocol {self.errors.rules.name} scores probabilities, and none came: give probs"
             )
-        kept = self.keep(self.errors.probs)
-        total = kept.sum(axis=-1, keepdims=True)
-        return kept / jnp.where(total > 0, total, 1)
+        return self.errors.shares(self.keep(self.errors.probs))
 
     def worlds(self, per_agent: Array) -> Array:
         """`[..., k]`. Broken agents are left out, so that they cannot steer the others' world."""

@@ -1,0 +1,22 @@
+"""Lets kernels with loops of their own run on arrays that are sharded over an explicit mesh."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
+
+
+def on_each_shard(kernel: Callable[..., Any], arrays: tuple[Array, ...], *, independent_axes: int) -> Any:
+    """`kernel(*arrays)`, with each device taking its own share of the leading axes.
+
+    JAX cannot infer how a data-dependent gather is sharded. Entries along the first `independent_axes`
+    axes of every argument and result do not affect each other, so it does not have to.
+    """
+    sharding = jax.typeof(arrays[0]).sharding
+    if all(axis is None for axis in sharding.spec):
+        return kernel(*arrays)
+    spec = PartitionSpec(*tuple(sharding.spec)[:independent_axes])
+    shared_alike = jax.sharding.reshard(arrays, NamedSharding(sharding.mesh, spec))
+    return jax.shard_map(kernel, mesh=sharding.mesh, in_specs=spec, out_specs=spec)(*shared_alike)
