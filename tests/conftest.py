@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,3 +33,20 @@ def forbid_skip(report):
     if report.skipped and os.environ.get("JAXEVAL_NO_SKIPS"):
         report.outcome = "failed"
         report.longrepr = f"skipped, which JAXEVAL_NO_SKIPS forbids: {report.longrepr}"
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Runs `python ARGUMENTS` in the test's folder, where the checkout's modules can be imported."""
+
+    def run(*arguments, **variables):
+        return subprocess.run(
+            [sys.executable, "-W", "error::DeprecationWarning", *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), **variables},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+
+    return run

@@ -1,0 +1,17 @@
+"""Run by the tests as `on_hosts.py PORT HOSTS HOST FOLDER...`: each folder's report, as JSON lines."""
+
+import json
+import sys
+
+import jax
+
+import jaxeval
+
+if __name__ == "__main__":
+    port, hosts, host, *folders = sys.argv[1:]
+    if int(hosts) > 1:
+        address = f"127.0.0.1:{port}"
+        jax.distributed.initialize(address, int(hosts), int(host), coordinator_bind_address=address)
+    for folder in folders:
+        report = jaxeval.evaluate("sampled_constant_velocity", jaxeval.load(folder), batch_size=4)
+        print("report", json.dumps(report.to_dict()["results"]))
