@@ -76,8 +76,8 @@ def main() -> None:
         cells = [[_label(row), f"{row['gap']:.0%}"] for row in short]
         print("\n" + text_table([["short of a target, worst first", "reached"], *cells]))
     if _JSON.value:
-        with replacing(_JSON.value) as path:
-            path.write_text(json.dumps(json_ready({"machine": machine, "rows": rows}), indent=1))
+        with replacing(_JSON.value) as temporary_file:
+            temporary_file.write_text(json.dumps(json_ready({"machine": machine, "rows": rows}), indent=1))
     if _CHART.value:
         _draw([row for row in rows if row["speed_up"]], _CHART.value)
 

@@ -192,10 +192,10 @@ def text_table(cells: Sequence[Sequence[str]]) -> str:
         )
     names, *others = columns
     blocks = [names]
-    for column in others:
-        if len(blocks[-1][0]) + len(column[0]) > _TABLE_WIDTH:
+    for padded in others:
+        if len(blocks[-1][0]) + len(padded[0]) > _TABLE_WIDTH:
             blocks.append(names)
-        blocks[-1] = [f"{line}  {cell}" for line, cell in zip(blocks[-1], column, strict=True)]
+        blocks[-1] = [f"{line}  {cell}" for line, cell in zip(blocks[-1], padded, strict=True)]
     return "\n\n".join("\n".join(block) for block in blocks)
 
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
 from jaxeval.metrics.masked import Masked
+from jaxeval.metrics.reduction import reduce_together
 from jaxeval.report import ALL, Column, Report, Row
 from jaxeval.sums import Count, Sum
 
@@ -104,26 +105,22 @@ class Tally:
         in_row = jnp.concatenate(labelled)
         scored = measured.scored
         scene_rows = (in_row & scored).any(axis=-1)
+        members = {"agents": in_row, "scenes": scene_rows}
 
-        sums, counts = {}, {}
-        for over, members in (("agents", in_row), ("scenes", scene_rows)):
-            keys = [column.key for column in layout.columns if column.over == over]
-            flags = {key: measured.metrics[key].valid for key in keys}
-            flags |= {over: scored, **measured.counters} if over == "agents" else {over: scene_rows[0]}
-            counts |= zip(
-                flags, _by_row(jnp.stack(list(flags.values()), dtype=jnp.int32), members), strict=True
-            )
-            if keys:
-                values = jnp.stack([measured.metrics[key].value for key in keys], dtype=jnp.float32)
-                parts = _by_row(Sum.split(values, tuple(range(1, values.ndim))), members)
-                sums |= zip(keys, parts.swapaxes(0, 1), strict=True)
-        keys = [column.key for column in layout.columns]
-        total = jnp.stack([sums[key] for key in keys], axis=-1)
-        count = jnp.stack([counts[key] for key in (*keys, "scenes", "agents", *layout.counters)], axis=-1)
+        metrics = [(measured.metrics[column.key], members[column.over]) for column in layout.columns]
+        flags = [(metric.valid, rows) for metric, rows in metrics] + [
+            (scene_rows[0], scene_rows),
+            (scored, in_row),
+        ]
+        flags += [(measured.counters[name], in_row) for name in layout.counters]
+        count = jnp.stack([_by_row(flag.astype(jnp.int32), rows) for flag, rows in flags], axis=-1)
+        total = jnp.stack(
+            [_by_row(Sum.split(m.value.astype(jnp.float32)), rows) for m, rows in metrics], axis=-1
+        )
         if measured.by_step is not None:
             curve, steps = _curve(measured.by_step, in_row)
             total = jnp.concatenate([total, curve], axis=-1)
-            count = jnp.concatenate([count[:, : len(keys)], steps, count[:, len(keys) :]], axis=1)
+            count = jnp.concatenate([count[:, : len(metrics)], steps, count[:, len(metrics) :]], axis=1)
         return cls(Sum.of(*total), Count.of(count), layout)
 
     def merge(self, other: "Tally") -> "Tally":
@@ -223,13 +220,11 @@ def _by_row(values: Array, members: Array) -> Array:
 
 def _curve(by_step: Masked, members: Array) -> tuple[Array, Array]:
     """Each step's sum in two parts, `[2, rows, T]`, and its count, `[rows, T]`."""
-
-    def per_scene(values: Array) -> Array:  # float32 sums are the fast ones, and exact for such counts
-        values = values.astype(jnp.float32)[None]
-        return (values if len(members) == 1 else jnp.where(members[..., None], values, 0)).sum(axis=-2)
-
-    scenes = tuple(range(1 - members.ndim, -1))
-    return (
-        Sum.split(per_scene(by_step.value), scenes).sum(scenes),
-        per_scene(by_step.valid).astype(jnp.int32).sum(scenes, dtype=jnp.int32),
+    read = members[..., None] & by_step.valid
+    per_scene = reduce_together(
+        (jnp.where(read, by_step.value, 0).astype(jnp.float32), lax.add),
+        (read.astype(jnp.int32), lax.add),
+        axis=-2,
     )
+    scenes = tuple(range(1 - members.ndim, -1))
+    return Sum.split(per_scene[0], scenes).sum(scenes), per_scene[1].sum(scenes, dtype=jnp.int32)

@@ -43,7 +43,7 @@ def _eth_ucy(pred: Any, target: Any, valid: Any, probs: Any) -> Means:
 def _argoverse(
     depths: tuple[int, ...], first_version: bool, pred: Any, target: Any, valid: Any, probs: Any
 ) -> Means:
-    means = {}
+    means: Means = {}
     errors = plain_errors(pred, target, valid)[1:]
     for k in depths:
         p, ade, fde = _top(k, probs, *errors)
@@ -66,7 +66,8 @@ def _argoverse(
 
 def _multi_agent(pred: Any, target: Any, valid: Any, probs: Any) -> Means:
     _, ade, fde = plain_errors(pred, target, valid)
-    world_ade, world_fde, means = ade.mean(1), fde.mean(1), {}
+    world_ade, world_fde = ade.mean(1), fde.mean(1)
+    means: Means = {}
     for k, best in ((6, world_fde.argmin(-1)), (1, probs.argmax(-1))):
         path = jnp.take_along_axis(pred, best[:, None, None, None, None], axis=2)[:, :, 0]
         near = jnp.linalg.norm(path[:, :, None] - path[:, None], axis=-1) < 1
@@ -87,7 +88,7 @@ def _nuscenes(pred: Any, target: Any, valid: Any, probs: Any) -> Means:
     distances, *errors = plain_errors(pred, target, valid)
     peak = jnp.where(valid[..., None, :], distances, 0).max(-1)
     _, *ranked = (jnp.take_along_axis(a, jax.lax.top_k(probs, 5)[1], axis=-1) for a in (probs, *errors, peak))
-    means = {}
+    means: Means = {}
     for k in (1, 5, 10):
         ade, fde, largest = (a[..., :k].min(-1) for a in (ranked if k < 10 else (*errors, peak)))
         means |= {
@@ -146,26 +147,30 @@ def _protocol_cases(size: str, name: str, modes: int, steps: int, width: int, pl
         32 if size == "small" else agents_for(size, modes, steps) // width,
     )
     pred, target, valid = random_inputs((scenes, width), modes, steps)
-    if protocol.joint:  # lanes 4 m apart, so that some agents collide and others do not
-        lanes = np.arange(width, dtype=np.float32)[:, None, None] * np.float32([5, 0])
+    if protocol.joint:  # lanes 5 m apart, so that some agents collide and others do not
+        lanes = np.arange(width, dtype=np.float32)[:, None, None] * np.array([5, 0], np.float32)
         pred, target = pred + lanes[:, None], target + lanes
     probs = np.random.default_rng(1).dirichlet(np.ones(modes), scenes if protocol.joint else (scenes, width))
     inputs = jax.device_put((pred, target, valid, probs.astype(np.float32)))
+    reads_probs = name not in ("eth_ucy", "trajnetpp")
     empty = protocol.empty(modes=modes, steps=steps)
 
     def step(tally: jaxeval.Tally, pred: Any, target: Any, valid: Any, probs: Any) -> jaxeval.Tally:
-        return tally.merge(protocol.tally(pred, target, valid, probs=probs))
+        return tally.merge(protocol.tally(pred, target, valid, probs=probs if reads_probs else None))
 
     flat = functools.partial(_flat, plain)
-    for interface, ours, theirs in [("jit", jax.jit(step), jax.jit(flat)), ("eager", step, flat)][
-        : 1 + (size == "small")
-    ]:
+    forms: dict[str, tuple[Any, Any]] = {"jit": (jax.jit(step), jax.jit(flat))}
+    if size != "tenfold":
+        forms["eager"] = step, flat
+    for interface, (ours, theirs) in forms.items():
         yield Case(
             f"{name} tally, K={modes} T={steps}",
             size,
             interface,
             lambda ours=ours: _Means(ours(empty, *inputs)),  # type: ignore[misc]
             {PLAIN_JAX: functools.partial(theirs, *inputs)},
-            {} if size == "small" else {PLAIN_JAX: 10 if (modes, steps) in ((20, 12), (6, 60)) else 6},
+            {}
+            if size == "small" or interface == "eager"
+            else {PLAIN_JAX: 10 if (modes, steps) in ((20, 12), (6, 60)) else 6},
             sum(array.nbytes for array in inputs),
         )

@@ -85,6 +85,7 @@ def load_data(values: flags.FlagValues, *, context: bool = True, out: str | None
     """The data that the flags name. Without `context`, a reader may skip the unscored agents."""
     from jaxeval.data import catalogue
 
+    context = context or bool(getattr(values, "html", None))  # the page draws every agent
     path = Path(values.data).expanduser() if values.data else None
     prepared = catalogue.is_prepared(path)
     dataset = values.dataset or (catalogue.Dataset(values.data).info.dataset if prepared else "simulated")

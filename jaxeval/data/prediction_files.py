@@ -4,6 +4,7 @@ import math
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -122,7 +123,7 @@ def _assemble(path: Path, arrays: dict[str, np.ndarray]) -> Predictions:
     if positions.ndim == 3 and positions.shape[-1] == 2:
         ranks = {"positions": 3, "scales": 3, "headings": 2, "probs": 1, "mode_valid": 1}
         arrays = {name: a[:, None] if a.ndim == ranks.get(name) else a for name, a in arrays.items()}
-    fields: dict[str, np.ndarray] = {"recording": np.asarray(""), **arrays}
+    fields: dict[str, Any] = {"recording": np.asarray(""), **arrays}
     if fields["recording"].ndim == 0:
         fields["recording"] = np.broadcast_to(fields["recording"], positions.shape[:1])
     return Predictions(str(path), frame=fields.pop("frame", None), **fields)

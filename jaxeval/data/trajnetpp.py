@@ -188,8 +188,8 @@ def read_predictions(path: StrPath, data: Dataset) -> Predictions:
             arrays = [np.pad(a, [(0, 0), (0, modes - a.shape[1])] + [(0, 0)] * (a.ndim - 2)) for a in arrays]
         return np.concatenate(arrays)
 
-    fields = ("recording", "frame", "agent_id", "positions", "mode_valid")
-    return Predictions(str(path), **{field: joined(field) for field in fields})
+    recording, frame, agent_id, positions = map(joined, ("recording", "frame", "agent_id", "positions"))
+    return Predictions(str(path), recording, frame, agent_id, positions, mode_valid=joined("mode_valid"))
 
 
 def _read_submission(path: Path, scenes: _SceneIndex, steps: int) -> Predictions:

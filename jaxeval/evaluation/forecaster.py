@@ -155,7 +155,7 @@ class _Traced:
 def _on_host(predictor: Any, steps: int, seed: Any, batch: Batch) -> Forecast:
     """As `_Traced`, by a loop. Each call gets copies, since a view would lead back to the other scenes."""
     forecasts = []
-    for scene in range(max(1, (batch.index >= 0).sum())):
+    for scene in range(max(1, int((batch.index >= 0).sum()))):
         observed = Observed(*(array[scene : scene + 1].copy() for array in batch.observed))
         try:
             output = predictor(observed, steps, _compiled_key(seed, np.int32(batch.index[scene])))

@@ -187,9 +187,9 @@ class _Kept:
     def per_agent_table(self, report: Report) -> dict[str, np.ndarray]:
         table = _in_scene_order(self._parts)
         keys = ["scene", "row", "recording", "frame", "agent_id", *self._info.slices]
-        return {
-            key: table[key] for key in (*keys, *(column.key for column in report.columns)) if key in table
-        }
+        keys += [column.key for column in report.columns]
+        keys += [key for key in table if key not in keys and not np.isnan(table[key]).all()]
+        return {key: table[key] for key in keys if key in table}
 
 
 def _identities(batch: Batch, scene: np.ndarray, slot: np.ndarray) -> dict[str, np.ndarray]:
@@ -201,7 +201,7 @@ def _identities(batch: Batch, scene: np.ndarray, slot: np.ndarray) -> dict[str, 
     }
 
 
-def _in_scene_order(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+def _in_scene_order(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, Any]:
     """The parts joined. They are emptied on the way, so that no array is held three times."""
     order = np.argsort(np.concatenate([part["scene"] for part in parts]), kind="stable")
     return {name: np.concatenate([part.pop(name) for part in parts])[order] for name in list(parts[0])}

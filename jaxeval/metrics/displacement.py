@@ -16,7 +16,7 @@ from jaxeval.errors import InputError
 from jaxeval.metrics.distance import distance
 from jaxeval.metrics.inputs import as_array, as_mask, check_shape, paths
 from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, minimum, take_along
-from jaxeval.metrics.reduction import PathErrors, path_errors
+from jaxeval.metrics.reduction import PathErrors, fused_sum, path_errors
 
 Path = Float[ArrayLike, "*batch T D"]
 Modes = Float[ArrayLike, "*batch K T D"]
@@ -131,7 +131,8 @@ def is_miss(error: Array, threshold: Any, inclusive: bool) -> Array:
 
 def world_errors(errors: Array, scored: Array) -> Masked:
     """`[..., A, K]` errors averaged over each scene's scored agents, `[..., K]`."""
-    return Masked(errors, scored[..., None]).mean_over(-2)
+    agents = scored.sum(axis=-1, keepdims=True)
+    return Masked(fused_sum(jnp.where(scored[..., None], errors, 0), -2) / jnp.maximum(agents, 1), agents > 0)
 
 
 def _errors(pred: Array, target: Array, valid: Array | None, peak: bool = False) -> PathErrors:

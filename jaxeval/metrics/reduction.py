@@ -46,15 +46,25 @@ def count_and_last(valid: Array) -> tuple[Array, Array]:
 
 
 def any_step(flags: Array) -> Array:
-    """`flags.any(axis=-1)`, in one vectorised loop with whatever computes the flags.
+    """`flags.any(axis=-1)`, in one vectorised loop with whatever computes the flags."""
+    return _in_one_loop(flags.astype(jnp.int32), lax.bitwise_or, -1) > 0
 
-    XLA fuses a reduction of two arrays with its producers, and so the second, of zeros, is there.
-    """
-    flags = flags.astype(jnp.int32)
-    found, _ = lax.optimization_barrier(
-        reduce_together((flags, lax.bitwise_or), (jnp.zeros_like(flags), lax.bitwise_or))
-    )
-    return found > 0
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def fused_sum(values: Array, axis: int = -1) -> Array:
+    """`values.sum(axis)` over a short axis, in one loop with whatever computes the values."""
+    return _in_one_loop(values, lax.add, axis)
+
+
+@fused_sum.defjvp
+def _fused_sum_jvp(axis: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return fused_sum(primals[0], axis), tangents[0].sum(axis)
+
+
+def _in_one_loop(array: Array, operation: Any, axis: int) -> Array:
+    """XLA stores the input of a plain reduction, but fuses one of two arrays. Hence the second, of zeros."""
+    unused = jnp.zeros_like(array, jnp.int32), lax.bitwise_or
+    return lax.optimization_barrier(reduce_together((array, operation), unused, axis=axis))[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
@@ -108,12 +118,12 @@ def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
     return PathErrors(total, final, largest[0] if peak else None, steps)
 
 
-def reduce_together(*operands: tuple[Array, Any]) -> Any:
-    """Reduces each array along its last axis by its own operation, from 0, in a single loop."""
+def reduce_together(*operands: tuple[Array, Any], axis: int = -1) -> Any:
+    """Reduces each array along an axis by its own operation, from 0, in a single loop."""
     arrays, operations = zip(*operands, strict=True)
     return lax.reduce(
         arrays,
         tuple(array.dtype.type(0) for array in arrays),
         lambda left, right: tuple(op(a, b) for op, a, b in zip(operations, left, right, strict=True)),
-        (arrays[0].ndim - 1,),
+        (axis % arrays[0].ndim,),
     )

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxeval.metrics.displacement import is_miss
+from jaxeval.metrics.distance import squared_distance
 from jaxeval.metrics.masked import Masked, take_along
+from jaxeval.metrics.reduction import fused_sum
 from jaxeval.protocols.measures import LENGTH, Metric, measure
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Top
@@ -40,7 +42,10 @@ def ade(top: Top) -> tuple[Masked, ...]:
 
 @measure(Metric("MSE", LENGTH + "^2", "mean squared distance over the valid steps"), applies=_one_mode)
 def mse(top: Top) -> tuple[Masked, ...]:
-    squares = (top.by_step.value**2).sum(axis=-1)
+    read = top.errors.valid[..., None]
+    squares = fused_sum(
+        squared_distance(*(jnp.where(read, p, 0) for p in (top.best_path, top.errors.inputs.target)))
+    )
     return (top.errors.per_agent(squares / jnp.maximum(top.errors.paths.steps, 1)),)
 
 

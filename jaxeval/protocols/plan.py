@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
@@ -126,11 +126,12 @@ def measure(rules: Rules, inputs: Inputs) -> Measurements:
     tops = {(n, k): Top(errors[n], k, unranked) for n in errors for k in _depths(rules, modes)}
 
     scored = whole.scored
-    metrics, counters = {}, {NON_FINITE: scored & whole.non_finite, INVALID_PROBS: whole.invalid_probs}
+    metrics: dict[str, Masked] = {}
+    counters = {NON_FINITE: scored & whole.non_finite, INVALID_PROBS: whole.invalid_probs}
     for task in _tasks(rules, modes, steps):
         if task.measure.needs and getattr(inputs, task.measure.needs) is None:
             nothing = Masked(jnp.zeros(scored.shape), jnp.zeros_like(scored))
-            results = (*[nothing] * len(task.columns), nothing.valid)
+            results: tuple[Any, ...] = (*[nothing] * len(task.columns), nothing.valid)
         else:
             results = task.measure.compute(tops[task.horizon, task.k])
         metrics |= {column.key: results[index] for index, column in enumerate(task.columns)}

@@ -193,4 +193,5 @@ def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
 
 @jax.jit(static_argnums=0)
 def _tally(rules: Protocol, inputs: Inputs, groups: dict[str, Array]) -> Tally:
+    inputs = jax.lax.stop_gradient(inputs)  # so that a tally inside `grad` costs what it does outside
     return Tally.of(plan.layout(rules, *inputs.pred.shape[-3:-1]), _measure(rules, inputs), groups)

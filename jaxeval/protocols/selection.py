@@ -15,7 +15,7 @@ from jaxeval.metrics.displacement import world_errors
 from jaxeval.metrics.distance import distance, widen
 from jaxeval.metrics.masked import Masked, take_along
 from jaxeval.metrics.ranking import largest
-from jaxeval.metrics.reduction import PathErrors, path_errors
+from jaxeval.metrics.reduction import PathErrors, fused_sum, path_errors
 from jaxeval.protocols.rules import Rules
 
 _SUM_TOLERANCE = 1e-3
@@ -66,7 +66,9 @@ class Errors:
 
     @cached_property
     def valid(self) -> Array:
-        return self.inputs.valid & self.scored[..., None]
+        if self.rules.final_step == "required":
+            return self.inputs.valid & self.scored[..., None]
+        return self.inputs.valid
 
     @cached_property
     def counted(self) -> Array:
@@ -109,9 +111,7 @@ class Errors:
             slack = max(
                 _SUM_TOLERANCE, 2 * float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else 0
             )
-            total = jnp.where((self.probs >= 0) & (self.probs <= 1 + slack), self.probs, -jnp.inf).sum(
-                axis=-1
-            )
+            total = fused_sum(jnp.where((self.probs >= 0) & (self.probs <= 1 + slack), self.probs, -jnp.inf))
             sound = jnp.abs(total - 1) <= slack if self.rules.probabilities == "normalised" else total > 0
         return self.scored & ~sound
 

@@ -92,10 +92,13 @@ class WaymoScorer:
             return jnp.full(per_mode[:2], default).at[member[0], slot].set(values[..., None], mode="drop")
 
         fault = "has a forecast that is not finite" + " or scores unlike its partner's" * self.joint
-        per_agent = {
-            name: by_agent(jnp.mean(value, axis=-1, where=measured), jnp.nan)
-            for name, (value, measured) in group_values(groups).items()
-        }
+        # The leaderboard's mean is over types and horizons, so its interval needs each of them apart.
+        per_agent = {"group_type": by_agent(groups.object_type, 0)}
+        for name, (value, measured) in group_values(groups).items():
+            per_agent[name] = by_agent(jnp.mean(value, axis=-1, where=measured), jnp.nan)
+            for step, seconds in enumerate(self.config.horizons_s):
+                at_horizon = jnp.where(measured[..., step], value[..., step], jnp.nan)
+                per_agent[f"{name}@{seconds:g}s"] = by_agent(at_horizon, jnp.nan)
         samples = groups, truth.is_member.sum(2, dtype=jnp.int8)
         return Scores(None, samples, {fault: by_agent(groups.non_finite, False)}, per_agent)
 
