@@ -15,7 +15,7 @@ import numpy as np
 
 SIZES = ("small", "validation", "tenfold")
 OURS = "jaxeval"
-_TURN_S, _ENOUGH_S, _SLOW_S = 0.02, 2.0, 5.0
+_TURN_S, _ENOUGH_S, _SLOW_S = 0.05, 2.0, 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,9 +138,9 @@ def run_case(case: Case) -> dict[str, Any]:
 
 
 def _turn(function: Callable[[], Any]) -> list[float]:
-    """A few calls in a row if they are short, since the first wakes threads that another side let sleep."""
+    """Several calls if they are short, less the first, which shares the cores with another side's threads."""
     deadline = time.perf_counter() + _TURN_S
     times = [_call(function).seconds]
     while time.perf_counter() < deadline:
         times.append(_call(function).seconds)
-    return times
+    return times[1:] or times

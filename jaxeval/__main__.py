@@ -1,4 +1,4 @@
-from jaxeval.cli.main import main
+from jaxeval.cli.main import console
 
 if __name__ == "__main__":
-    main()
+    console()

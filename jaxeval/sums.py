@@ -20,7 +20,7 @@ class Sum(NamedTuple):
     low: Array
 
     @staticmethod
-    def split(values: Array, axes: tuple[int, ...] | None = None) -> Array:
+    def split(values: Array, axes: tuple[int, ...]) -> Array:
         """Two parts of each value, along a new first axis, such that the first sum exactly over `axes`.
 
         They lie on a grid as coarse as the rounding of the total, so a batch's size and order, and how

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -113,10 +113,8 @@ class Tally:
             (scored, in_row),
         ]
         flags += [(measured.counters[name], in_row) for name in layout.counters]
-        count = jnp.stack([_by_row(flag.astype(jnp.int32), rows) for flag, rows in flags], axis=-1)
-        total = jnp.stack(
-            [_by_row(Sum.split(m.value.astype(jnp.float32)), rows) for m, rows in metrics], axis=-1
-        )
+        count = _totals(flags, lambda stack: stack.astype(jnp.int32))
+        total = _totals([(metric.value, rows) for metric, rows in metrics], _in_two_parts)
         if measured.by_step is not None:
             curve, steps = _curve(measured.by_step, in_row)
             total = jnp.concatenate([total, curve], axis=-1)
@@ -211,11 +209,23 @@ def _merge(left: Tally, right: Tally) -> Tally:
     return Tally(left.sums.plus(right.sums), left.counts.plus(right.counts), left.layout)
 
 
-def _by_row(values: Array, members: Array) -> Array:
-    """`[..., rows]`: the sums of `values [..., *items]` over the `members [rows, *items]` of each row."""
-    items = tuple(range(1 - members.ndim, 0))
-    values = jnp.expand_dims(values, -members.ndim)
-    return (values if len(members) == 1 else jnp.where(members, values, 0)).sum(items, dtype=values.dtype)
+def _totals(entries: list[tuple[Array, Array]], convert: Callable[[Array], Array]) -> Array:
+    """`[..., rows, entries]`: each entry's `values [*items]`, summed over its `members [rows, *items]`.
+
+    Entries are stacked, and each distinct array once, since every separate sum is a kernel to compile.
+    """
+    sums: dict[tuple[int, int], Array] = {}
+    for members in {id(members): members for _, members in entries}.values():
+        distinct = {(id(values), id(rows)): values for values, rows in entries if rows is members}
+        stack = jnp.expand_dims(convert(jnp.stack(list(distinct.values()))), -members.ndim)
+        stack = stack if len(members) == 1 else jnp.where(members, stack, 0)
+        summed = stack.sum(tuple(range(1 - members.ndim, 0)), dtype=stack.dtype)
+        sums |= zip(distinct, jnp.unstack(summed, axis=-2), strict=True)
+    return jnp.stack([sums[id(values), id(rows)] for values, rows in entries], axis=-1)
+
+
+def _in_two_parts(stack: Array) -> Array:
+    return Sum.split(stack.astype(jnp.float32), tuple(range(1, stack.ndim)))
 
 
 def _curve(by_step: Masked, members: Array) -> tuple[Array, Array]:

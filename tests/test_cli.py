@@ -121,7 +121,7 @@ def test_bad_input_is_one_line_and_a_failure(folder, command, message):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_shows_this_commands_flags_and_loads_no_jax(run_python, command):
-    script = "import sys; from jaxeval.cli.main import main; main(); print('jax' in sys.modules)"
+    script = "import sys; from jaxeval.cli.main import console; console(); print('jax' in sys.modules)"
     shown = run_python("-c", script, command, "--help").stdout
     assert shown.endswith("False\n")
     assert "--dataset" in shown

@@ -1,5 +1,6 @@
 """Picks the command and parses its flags. Nothing here loads JAX, so `--help` answers at once."""
 
+import gc
 import importlib
 import sys
 import textwrap
@@ -21,8 +22,16 @@ COMMANDS = {
 _HELP = {"--help", "-help", "-h", "help", "--helpshort", "--helpfull"}
 
 
-def main(argv: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if argv is None else argv
+def console() -> None:
+    """The entry point of a process of its own."""
+    # Importing JAX makes many objects that stay. Searching them for garbage, during the run and again
+    # at exit, would take a sixth of a short job.
+    gc.set_threshold(50_000)
+    main(sys.argv[1:])
+    gc.freeze()
+
+
+def main(arguments: list[str]) -> None:
     with one_line_errors():
         if not arguments or arguments[0] in _HELP:
             print(_overview())

@@ -22,12 +22,11 @@ def planned_batches(
     size: int | None = None,
     devices: int = 1,
     shard: tuple[int, int] = (0, 1),
-    costly: bool = False,
 ) -> Iterator[Batch]:
     """Batches of `size` scenes, or of as many as suit the forecaster."""
     widths, points = data.widths, forecaster.modes * data.info.pred_len
     padding = sum((max(widths) - width) * scenes for width, scenes in widths.items()) * max(points, 128)
-    one_shape = forecaster.cheap and not costly and padding <= _POINTS_PER_COMPILE * (len(widths) - 1)
+    one_shape = forecaster.cheap and padding <= _POINTS_PER_COMPILE * (len(widths) - 1)
     slots = None
     if size is None:
         size = 1 << (max(1, len(data) // shard[1]) - 1).bit_length()

@@ -18,6 +18,8 @@ from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast, as_forecast
 from jaxeval.limits import MAX_MODES, check_limit
 
+_CHEAP_FLOPS = 10_000  # for one agent: about what it costs to score it
+
 
 @dataclasses.dataclass(frozen=True)
 class Forecaster:
@@ -70,7 +72,7 @@ def forecaster(model: Any, data: Dataset, *, seed: int, neighbours: bool = False
             lambda batch: Forecast(**matched.for_batch(batch)), _given, None, modes, True, False
         )
 
-    steps, probe = data.info.pred_len, next(data.batches(1, one_shape=not reads_neighbours(model)))
+    steps, probe = data.info.pred_len, next(data.batches(1, one_shape=True))
     if not probe.observed.valid.any():
         raise InputError(
             f"the {data.info.dataset} data holds no history for a predictor: score a file instead"
@@ -79,17 +81,29 @@ def forecaster(model: Any, data: Dataset, *, seed: int, neighbours: bool = False
     traced = _Traced(structure, tuple(None if _is_array(leaf) else _Constant(leaf) for leaf in leaves), steps)
     shared = ([leaf for leaf in leaves if _is_array(leaf)], np.uint32(seed % 2**32))
     try:
-        modes = jax.eval_shape(traced, shared, _traced_inputs(probe)).positions.shape[2]
-        result = Forecaster(_traced_inputs, traced, shared, modes, not reads_neighbours(model), True)
+        modes, cheap = _measured(
+            traced, shared, _traced_inputs(probe), (parameter_count(model) or 0) < _CHEAP_FLOPS
+        )
+        result = Forecaster(_traced_inputs, traced, shared, modes, cheap, True)
     except InputError:
         raise
     except Exception:  # NumPy or torch code cannot be traced; a true fault is raised again on the host
         result = None
     if result is None:
         on_host = functools.partial(_on_host, model, steps, shared[1])
-        result = Forecaster(on_host, _given, None, on_host(probe).positions.shape[2], True, False)
+        result = Forecaster(on_host, _given, None, on_host(probe).positions.shape[2], False, False)
     check_limit(result.modes, MAX_MODES, "modes from the predictor")
     return result
+
+
+def _measured(traced: "_Traced", shared: Any, inputs: Any, may_be_cheap: bool) -> tuple[int, bool]:
+    """The number of modes, and whether XLA counts few operations for each agent of the widest scene."""
+    if not may_be_cheap:
+        return jax.eval_shape(traced, shared, inputs).positions.shape[2], False
+    lowered = jax.jit(traced).lower(shared, inputs)
+    _, agents, modes, *_ = lowered.out_info.positions.shape
+    cost = lowered.cost_analysis()  # None on some platforms
+    return modes, cost is not None and cost.get("flops", 0) < _CHEAP_FLOPS * agents
 
 
 def _given(shared: None, forecast: Forecast) -> Forecast:

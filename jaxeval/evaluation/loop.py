@@ -69,9 +69,7 @@ def evaluate(
         NamedSharding(mesh, spec) if mesh else None for spec in (PartitionSpec(_SCENES), PartitionSpec())
     )
     shard = (jax.process_index(), jax.process_count())
-    batches = planned_batches(
-        data, source, size=batch_size, devices=len(devices), shard=shard, costly=scorer.costly
-    )
+    batches = planned_batches(data, source, size=batch_size, devices=len(devices), shard=shard)
     state, shared = jax.device_put((scorer.empty(source.modes), source.shared), whole)
     kept = _Kept(data.info)
     with progress_bar("Scoring", len(data) // shard[1]) as advance:

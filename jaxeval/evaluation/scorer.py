@@ -55,10 +55,6 @@ class Scorer(typing.Protocol):
     def neighbours(self) -> bool:
         """It reads forecasts for unscored agents."""
 
-    @property
-    def costly(self) -> bool:
-        """Padding costs more than compiling for each bucket."""
-
     def inputs(self, batch: Batch) -> Any:
         """The `[S, ...]` arrays that `score` needs."""
 
@@ -122,10 +118,6 @@ class ProtocolScorer:
     @property
     def neighbours(self) -> bool:
         return self.context
-
-    @property
-    def costly(self) -> bool:
-        return any(MEASURES[name].costly for name in self.protocol.metrics)
 
     def inputs(self, batch: Batch) -> dict[str, Any]:
         row = np.repeat(batch.row[:, None], batch.scored.shape[1], axis=1)

@@ -31,7 +31,6 @@ class Measure:
         counter: The name under which it counts what it leaves out.
         needs: An optional input, without which it is not reported.
         samples: It reads the modes as samples, so more than `max_modes` are welcome.
-        costly: It takes several times the work of the displacement errors.
         pairs: It compares agents with each other.
     """
 
@@ -41,7 +40,6 @@ class Measure:
     counter: str | None = None
     needs: str | None = None
     samples: bool = False
-    costly: bool = False
     pairs: bool = False
 
 

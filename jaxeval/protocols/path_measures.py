@@ -36,7 +36,6 @@ def actor_collisions(top: Top) -> tuple[Masked, ...]:
         "share of a scene's agents that pass within {near} of another, by mode",
         "scenes",
     ),
-    costly=True,
     pairs=True,
 )
 def collision_rate(top: Top) -> tuple[Masked, ...]:
@@ -86,7 +85,6 @@ def _kde(errors: Errors, samples: int | None, sign: int) -> tuple[Masked, Array]
     Metric("KDE-NLL", "nats", "negated mean log density of the truth under each step's KDE, floored at -20"),
     counter="steps_with_singular_samples",
     samples=True,
-    costly=True,
 )
 def kde_nll(top: Top) -> tuple[Any, ...]:
     return _kde(top.errors, None, -1)
@@ -101,12 +99,12 @@ def _mixture(top: Top, family: Any) -> tuple[Masked, ...]:
     return (errors.marked(mixture_nll(inputs.pred, inputs.target, errors.valid, **options)),)
 
 
-@measure(Metric("Gaussian-NLL", "nats", "negated log density of the true path, per step"), costly=True)
+@measure(Metric("Gaussian-NLL", "nats", "negated log density of the true path, per step"))
 def gaussian_nll(top: Top) -> tuple[Masked, ...]:
     return _mixture(top, "gaussian")
 
 
-@measure(Metric("Laplace-NLL", "nats", "negated log density of the true path, per step"), costly=True)
+@measure(Metric("Laplace-NLL", "nats", "negated log density of the true path, per step"))
 def laplace_nll(top: Top) -> tuple[Masked, ...]:
     return _mixture(top, "laplace")
 

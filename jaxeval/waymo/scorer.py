@@ -43,7 +43,7 @@ class WaymoScorer:
     config: MotionConfig = CHALLENGE
     joint: bool = False
 
-    multi_agent, neighbours, costly = False, False, False
+    multi_agent, neighbours = False, False
     context = True  # every agent is an obstacle
 
     @classmethod
