@@ -4,12 +4,11 @@ from pathlib import Path
 
 from absl import flags
 
-import jaxeval
+from data_prep.common import write
 from jaxeval.cli.script import run_script
 from jaxeval.data.av2 import scenarios
 
 _DATA = flags.DEFINE_string("data", None, "Folder that holds the splits, or one split.", required=True)
-_OUT = flags.DEFINE_string("out", None, "Folder to write.", required=True)
 _WINDOWS = flags.DEFINE_string("windows", "av2", "av2 (50 + 60 steps) or unitraj (21 + 60).")
 _CONTEXT = flags.DEFINE_bool("context", True, "Keep the unscored tracks, which scoring files does not need.")
 _AGENT_TYPES = flags.DEFINE_string(
@@ -24,17 +23,7 @@ def main() -> None:
         if _WINDOWS.value == "unitraj" and folder.name == "test" and folder != root:
             print(f"{folder}: left out, as UniTraj's windows need a future")
             continue
-        out = Path(_OUT.value) / folder.stem
-        data = jaxeval.prepare(
-            "av2",
-            folder,
-            out=out,
-            windows=_WINDOWS.value,
-            context=_CONTEXT.value,
-            agent_types=_AGENT_TYPES.value,
-            start_frame=_START_FRAME.value,
-        )
-        print(f"{out}: {len(data)} scenes, {data.agent_count} focal agents")
+        write("av2", folder, folder.stem, [_WINDOWS, _CONTEXT, _AGENT_TYPES, _START_FRAME])
 
 
 if __name__ == "__main__":

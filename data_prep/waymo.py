@@ -4,27 +4,25 @@ from pathlib import Path
 
 from absl import flags
 
-import jaxeval
+from data_prep.common import write
 from jaxeval.cli.script import run_script
 
 _DATA = flags.DEFINE_string(
     "data", None, "A folder with one subfolder of TFRecords a split, or one split's folder.", required=True
 )
-_OUT = flags.DEFINE_string("out", None, "Folder to write.", required=True)
 _WINDOWS = flags.DEFINE_string("windows", "challenge", "challenge or unitraj.")
 
 SPLITS = ("training", "validation", "testing", "validation_interactive", "testing_interactive")
 
 
 def main() -> None:
-    root, out = Path(_DATA.value).expanduser(), Path(_OUT.value)
-    jobs = {root / split: out / split for split in SPLITS if (root / split).is_dir()} or {root: out}
+    root = Path(_DATA.value).expanduser()
+    jobs = {root / split: split for split in SPLITS if (root / split).is_dir()} or {root: "."}
     for records, folder in jobs.items():
         if _WINDOWS.value == "unitraj" and records != root and records.name.startswith("testing"):
             print(f"{records}: skipped, since a test split is shorter than UniTraj's history")
             continue
-        data = jaxeval.prepare("waymo", records, out=folder, windows=_WINDOWS.value)
-        print(f"{folder}: {len(data)} scenes, {data.agent_count} scored agents")
+        write("waymo", records, folder, [_WINDOWS])
 
 
 if __name__ == "__main__":

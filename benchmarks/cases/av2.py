@@ -1,9 +1,8 @@
 """Argoverse 2 beside the av2 package: scenarios, a submission, the metrics, and the whole job."""
 
+import dataclasses
 import importlib.util
 import json
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,8 +13,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import jaxeval
-from benchmarks.av2_files import TEMPLATES, generate
+from benchmarks.argoverse.files import TEMPLATES, generate
 from benchmarks.harness import Case, SelfTimed, Settings
+from benchmarks.process import COMMAND_LINE, run_cold
 from jaxeval.data import av2
 from jaxeval.data.av2.scenarios import scenario_files
 from jaxeval.data.scenes import Role
@@ -23,20 +23,10 @@ from jaxeval.data.scenes import Role
 SCENARIOS = {"small": 32, "validation": 24_988}
 PEER_SAMPLE = 128  # scenarios that av2 reads, at tens of milliseconds each
 _BLOCK = 256  # agents whose distances fit the cache
-# The command line, then its own peak memory where Linux tells it: ru_maxrss would include the parent's.
-_COMMAND = """
-import pathlib, re
-from jaxeval.cli.main import main
-try:
-    main()
-finally:
-    status = pathlib.Path("/proc/self/status")
-    print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1]) if status.exists() else "null")
-"""
 
 
 def cases(settings: Settings) -> Iterator[Case]:
-    peer = importlib.import_module("benchmarks.av2_peer") if importlib.util.find_spec("av2") else None
+    peer = importlib.import_module("benchmarks.argoverse.peer") if importlib.util.find_spec("av2") else None
     for size in (size for size in settings.sizes if size in SCENARIOS):
         count = SCENARIOS[size]
         split, submission = generate(settings.scratch / f"av2_{count}", count)
@@ -134,10 +124,8 @@ def _whole_job(split: Path, submission: Path, peer: Any) -> Case:
     def ours() -> SelfTimed:
         result = submission.with_name("result.json")
         flags = ["--dataset=av2", f"--data={split}", f"--predictions={submission}", f"--json={result}"]
-        start = time.perf_counter()
-        output = subprocess.check_output([sys.executable, "-c", _COMMAND, "score", *flags], text=True)
-        seconds, peak = time.perf_counter() - start, json.loads(output.splitlines()[-1])
-        return SelfTimed(json.loads(result.read_text())["results"]["all"]["metrics"], seconds, peak)
+        run = run_cold(COMMAND_LINE, "score", *flags)
+        return dataclasses.replace(run, value=json.loads(result.read_text())["results"]["all"]["metrics"])
 
     def theirs() -> SelfTimed:
         start = time.perf_counter()

@@ -3,9 +3,6 @@
 import functools
 import importlib.util
 import json
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,26 +10,23 @@ from typing import Any
 import numpy as np
 
 import jaxeval
-from benchmarks.harness import Case, SelfTimed, Settings
+from benchmarks.harness import Case, Settings
+from benchmarks.process import run_cold
 from jaxeval.data import eth_original, eth_ucy, sdd, tracks
-from jaxeval.data.columns import Schema
 from jaxeval.data.ndjson import read_ndjson
 from jaxeval.data.prediction_files import read_predictions
-from jaxeval.data.tables import read_table
+from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.sources import read_table
 from jaxeval.files import replacing
 
 TABLE_ROWS = {"small": 10_000, "validation": 1_000_000, "tenfold": 10_000_000}
 LOOP = "Social-GAN's loader, re-implemented"
 _AGENTS_AT_ONCE, _TRACK_FRAMES = 25, 100
-# ru_maxrss would include the parent's memory at the fork, so on Linux the process's own peak is read.
 _PREPARE_TRACKS = """
-import json, pathlib, re, sys, time
+import json, sys, time
 from jaxeval import prepare
 start = time.perf_counter()
-data = prepare("tracks", sys.argv[1], dt=0.4, out=sys.argv[2])
-seconds, status = time.perf_counter() - start, pathlib.Path("/proc/self/status")
-peak = 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1]) if status.exists() else None
-print(json.dumps({"value": data.agent_count, "seconds": seconds, "peak_bytes": peak}))
+print(json.dumps([prepare("tracks", sys.argv[1], dt=0.4).agent_count, time.perf_counter() - start]))
 """
 
 
@@ -43,7 +37,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         rows = TABLE_ROWS[size]
         path = tracks_file(settings.scratch, rows)
         yield _table_case(f"Read a CSV of {rows:,} rows", size, path, tracks.SCHEMA, ("x", "y"), {})
-        prepare = functools.partial(_prepare_in_process, path, settings.scratch)
+        prepare = functools.partial(run_cold, _PREPARE_TRACKS, path, own_clock=True)
         yield Case(f"Prepare a CSV of {rows:,} rows", size, "process", prepare, {}, repeats=1)
 
 
@@ -171,15 +165,3 @@ def tracks_file(folder: Path, rows: int) -> Path:
                     map("{},p{},{:.3f},{:.3f}\n".format, *(column.tolist() for column in columns))
                 )
     return path
-
-
-def _prepare_in_process(path: Path, scratch: Path) -> SelfTimed:
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        command = [
-            sys.executable,
-            "-c",
-            _PREPARE_TRACKS,
-            str(path.absolute()),
-            str(Path(folder).absolute() / "out"),
-        ]
-        return SelfTimed(**json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2])))

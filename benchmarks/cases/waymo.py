@@ -3,9 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import json
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Case, SelfTimed, Settings
+from benchmarks.process import run_cold
 from benchmarks.waymo import official, synthetic
 from benchmarks.waymo.plain import read_plainly
 from jaxeval.data.waymo import read_scenarios
@@ -58,8 +56,7 @@ def _metrics(size: str, settings: Settings) -> Iterator[Case]:
 
 
 def _stream(scenarios: int) -> SelfTimed:
-    command = [sys.executable, "-m", "benchmarks.waymo.stream", str(scenarios)]
-    return SelfTimed(**json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2])))
+    return run_cold(f"from benchmarks.waymo.stream import main; main({scenarios})", own_clock=True)
 
 
 def _record_files(settings: Settings) -> dict[str, Path]:

@@ -1,13 +1,7 @@
-"""Streams a validation set's worth of scenarios through the metrics, and prints its time and memory.
-
-It is a process of its own, so that the peak is this job's: `python -m benchmarks.waymo.stream 44000`.
-"""
+"""Streams a validation set's worth of scenarios through the metrics, and prints the means and the time."""
 
 import json
-import re
-import sys
 import time
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -31,10 +25,4 @@ def main(scenarios: int) -> None:
     start = time.perf_counter()
     means = state.leaderboard()
     seconds += time.perf_counter() - start
-    # getrusage would report the parent's peak if that were higher.
-    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    print(json.dumps({"value": means, "seconds": seconds, "peak_bytes": int(peak_kib) * 1024}))
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    print(json.dumps([means, seconds]))

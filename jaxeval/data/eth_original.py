@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxeval.data.columns import Schema
 from jaxeval.data.recording import Recording
 from jaxeval.data.releases import Release, find_files, version_of
 from jaxeval.data.scenes import Source
-from jaxeval.data.tables import read_table
+from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.sources import read_table
 from jaxeval.data.windows import windowed
 
 DT = 0.4

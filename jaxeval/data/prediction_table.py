@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxeval.data.columns import Schema
 from jaxeval.data.dataset import Dataset
 from jaxeval.data.predictions import Predictions
-from jaxeval.data.table import Table, is_whole
-from jaxeval.data.tables import read_table
+from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.sources import read_table
+from jaxeval.data.tables.table import Table, is_whole
 from jaxeval.data.tracks import SCHEMA as TRACKS
 from jaxeval.data.tracks import heading_of
 from jaxeval.errors import InputError

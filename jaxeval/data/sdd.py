@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from jaxeval.data.columns import Schema
 from jaxeval.data.recording import Recording, check_every
 from jaxeval.data.releases import find_files
 from jaxeval.data.scenes import Source
-from jaxeval.data.tables import read_table
+from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.sources import read_table
 from jaxeval.data.tracks import Types
 from jaxeval.data.windows import windowed
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxeval.data.columns import Schema
 from jaxeval.data.recording import Recording, check_every
 from jaxeval.data.scenes import Source
-from jaxeval.data.table import Table, is_whole
-from jaxeval.data.tables import PARQUET_SUFFIXES, TEXT_SUFFIXES, read_table
-from jaxeval.data.time_grid import recordings_of
+from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.sources import PARQUET_SUFFIXES, TEXT_SUFFIXES, read_table
+from jaxeval.data.tables.table import Table, is_whole
+from jaxeval.data.tables.time_grid import recordings_of
 from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit

@@ -14,7 +14,7 @@ from jaxeval.data.predictions import Predictions
 from jaxeval.data.recording import Recording
 from jaxeval.data.releases import find_files
 from jaxeval.data.scenes import Info, Role, Scenes, Source, ragged_range
-from jaxeval.data.table import Table
+from jaxeval.data.tables.table import Table
 from jaxeval.data.windows import check_lengths
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from jaxeval import InputError
-from jaxeval.data import text_table
-from jaxeval.data.tables import read_table
+from jaxeval.data.tables import text_table
+from jaxeval.data.tables.sources import read_table
 from jaxeval.data.tracks import SCHEMA
 from tests.data.helpers import write
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxeval
-from benchmarks.av2_files import scenario_table
+from benchmarks.argoverse.files import scenario_table
 from tests.driving.samples import plain_tracks, write_split
 
 

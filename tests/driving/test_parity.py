@@ -22,9 +22,9 @@ def random_scenes(seed, scenes, agents, modes, steps):
 @pytest.fixture
 def av2_peer():
     pytest.importorskip("av2")
-    from benchmarks import av2_peer
+    from benchmarks.argoverse import peer
 
-    return av2_peer
+    return peer
 
 
 @pytest.mark.parametrize("scenes", [3, 800])

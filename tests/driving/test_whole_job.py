@@ -13,11 +13,10 @@ from tests.driving.samples import SINGLE, WORLDS, assert_close, forecast_arrays,
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(tmp_path):
     def run(command, **flags):
         flags["json"] = tmp_path / "result.json"
-        monkeypatch.setattr("sys.argv", ["jaxeval", command, *(f"--{k}={v}" for k, v in flags.items())])
-        main()
+        main([command, *(f"--{k}={v}" for k, v in flags.items())])
         return json.loads(flags["json"].read_text())
 
     return run

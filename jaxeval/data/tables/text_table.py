@@ -11,9 +11,16 @@ from typing import TextIO
 
 import numpy as np
 
-from jaxeval.data.columns import Chosen, Schema
-from jaxeval.data.table import MAX_FILE_BYTES, MAX_ROWS, Labels, Table
-from jaxeval.data.text_layout import COMMENT, HEAD_LINES, Layout, date_in_seconds, find_layout, split_rows
+from jaxeval.data.tables.columns import Chosen, Schema
+from jaxeval.data.tables.table import MAX_FILE_BYTES, MAX_ROWS, Labels, Table
+from jaxeval.data.tables.text_layout import (
+    COMMENT,
+    HEAD_LINES,
+    Layout,
+    date_in_seconds,
+    find_layout,
+    split_rows,
+)
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 

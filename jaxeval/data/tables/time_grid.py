@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from jaxeval.data.recording import Recording
-from jaxeval.data.table import Table, is_whole
+from jaxeval.data.tables.table import Table, is_whole
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_STEPS
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jaxeval.data.columns import Chosen, Schema, plain
+from jaxeval.data.tables.columns import Chosen, Schema, plain
 from jaxeval.errors import InputError
 
 HEAD_LINES = 200

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxeval.data.columns import Chosen, Schema
-from jaxeval.data.table import MAX_ROWS, Labels, Table
-from jaxeval.data.text_table import read_text_table
+from jaxeval.data.tables.columns import Chosen, Schema
+from jaxeval.data.tables.table import MAX_ROWS, Labels, Table
+from jaxeval.data.tables.text_table import read_text_table
 from jaxeval.errors import InputError, require
 from jaxeval.limits import check_limit
 

@@ -1,0 +1,28 @@
+"""Runs a job in a process of its own, so that its start-up and its peak memory are its own."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.harness import SelfTimed
+
+COMMAND_LINE = "from jaxeval.cli.main import console; console()"
+# From /proc, because getrusage would give the parent's peak where that is higher.
+_PRINT_PEAK = """
+import os
+linux = os.path.exists("/proc/self/status")
+print(1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) if linux else "null")
+"""
+
+
+def run_cold(script: str, *arguments: object, own_clock: bool = False) -> SelfTimed:
+    """The whole process timed; or, with `own_clock`, the JSON `[value, seconds]` that it prints last."""
+    command = [sys.executable, "-c", script + _PRINT_PEAK, *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    start = time.perf_counter()
+    *printed, peak = subprocess.check_output(command, env=environment, text=True).splitlines()
+    value, seconds = json.loads(printed[-1]) if own_clock else (None, time.perf_counter() - start)
+    return SelfTimed(value, seconds, json.loads(peak))
