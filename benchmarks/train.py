@@ -1,7 +1,7 @@
 """Trains a reference model with one scene left out, and scores it on that scene.
 
 python -m benchmarks.train --model=demo --test_scene=zara1 --save=demo.npz
-jaxeval benchmark --dataset=eth_ucy --predictor=benchmarks.train:load:demo.npz
+jaxeval benchmark --dataset=eth_ucy --test_scene=zara1 --predictor=benchmarks.train:load:demo.npz
 """
 
 import dataclasses
@@ -15,11 +15,20 @@ from jaxeval.cli.script import run_script
 from jaxeval.data.eth_ucy import SPLITS, TEST_RECORDINGS
 from jaxeval.files import check_writable
 
-SCHEDULES = {
+SCHEDULES: dict[str, dict[str, Any]] = {
     "demo": {"steps": 16_000, "agents": 32, "learning_rate": 2e-3},
     "ia_tcnn": {"steps": 6_000, "agents": 64, "learning_rate": 2e-3},
 }
-SETTINGS = ("width", "depth", "modes", "state_queries", "mixer", "auxiliary_losses")
+SETTINGS = (
+    "width",
+    "depth",
+    "modes",
+    "state_queries",
+    "mixer",
+    "auxiliary_losses",
+    "beta",
+    "classification_weight",
+)
 
 FLAGS = flags.FLAGS
 
@@ -44,6 +53,8 @@ def define_flags() -> None:
     flags.DEFINE_integer("state_queries", None, "demo: a divisor of the 12 predicted steps.", lower_bound=1)
     flags.DEFINE_enum("mixer", None, ["mamba", "gru"], "demo: what mixes the state queries along time.")
     flags.DEFINE_boolean("auxiliary_losses", None, "demo: train the state and mode heads too.")
+    flags.DEFINE_float("beta", None, "demo: where SmoothL1 turns linear, in metres.", lower_bound=0)
+    flags.DEFINE_float("classification_weight", None, "demo: the cross-entropy's weight.", lower_bound=0)
     flags.DEFINE_boolean("heads", False, "demo: also score the state head and the mode head.")
     flags.DEFINE_string("save", None, "Write the chosen checkpoint to this .npz file.")
     flags.DEFINE_string("json", None, "Write the results to this file.")
