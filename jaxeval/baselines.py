@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxeval.data.batch import Observed
 from jaxeval.forecast import Forecast, Predictor
+from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import Masked, take_along
 from jaxeval.metrics.reduction import count_and_last
 
@@ -19,7 +20,7 @@ BASELINES: dict[str, Predictor] = {}
 
 
 def _baseline(predictor: Any) -> Any:
-    compiled = jax.jit(predictor, static_argnums=1)
+    compiled = jax.jit(broadcasting(predictor), static_argnums=1)
 
     @functools.wraps(predictor)
     def call(observed: Observed, steps: int, key: Any = None) -> Any:

@@ -26,12 +26,14 @@ class Column:
         unit: "m", "deg", "nats", "%" and so on; empty for a share from 0 to 1.
         over: What its mean is taken over, and so what its count counts: "agents" or "scenes".
         meaning: Its definition in one line.
+        is_mean: False for a figure of the whole set, such as average precision.
     """
 
     key: str
     unit: str
     over: str
     meaning: str
+    is_mean: bool = True
 
     @property
     def heading(self) -> str:
@@ -143,7 +145,7 @@ class Report:
 
     def footnotes(self) -> list[str]:
         """The lines under the table, the signature last."""
-        lines = [f"{column.key}: {column.meaning}; mean over {column.over}." for column in self.columns]
+        lines = [f"{c.key}: {c.meaning}{f'; mean over {c.over}' * c.is_mean}." for c in self.columns]
         if any("/" in name for name in self.rows) and any(c.over == "scenes" for c in self.columns):
             lines.append("In a slice, a mean over scenes takes the whole of each scene with such an agent.")
         counters: dict[str, list[str]] = {}

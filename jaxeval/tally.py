@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
+from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.reduction import reduce_together
 from jaxeval.report import ALL, Column, Report, Row
@@ -97,6 +98,7 @@ class Tally:
         )
 
     @classmethod
+    @broadcasting
     def of(cls, layout: Layout, measured: Measurements, groups: Mapping[str, Array]) -> "Tally":
         """Adds up one batch. A scene counts, whole, in each slice that has one of its scored agents."""
         labelled = [jnp.ones_like(measured.scored)[None]]

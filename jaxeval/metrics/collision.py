@@ -14,7 +14,7 @@ from jaxtyping import ArrayLike, Bool, Float
 from jaxeval.errors import InputError
 from jaxeval.metrics.blocks import block_size, fold_chosen, map_chosen, rows
 from jaxeval.metrics.distance import squared_distance, widen
-from jaxeval.metrics.inputs import as_array, as_mask, check_shape, narrowed
+from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape, narrowed
 from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.reduction import SHORT_HORIZON, any_step
 from jaxeval.metrics.sharding import on_each_shard
@@ -105,6 +105,7 @@ def _is_finite(points: Array) -> Array:
 
 
 @jax.jit(static_argnums=4)
+@broadcasting
 def _collisions(
     pred: Array, valid: Array | None, mode_valid: Array | None, threshold: Array, between_steps: bool
 ) -> Masked:
@@ -214,6 +215,7 @@ def _per_coordinate(steps: Array) -> Array:
 
 
 @jax.jit
+@broadcasting
 def _path_collision(
     path: Array, valid: Array | None, others: Array, others_valid: Array | None, threshold: Array
 ) -> Masked:

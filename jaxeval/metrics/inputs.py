@@ -1,8 +1,9 @@
 """What happens to arguments before a kernel sees them: conversion, shape checks and recentring."""
 
+import functools
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,19 @@ from jax import Array, lax
 
 from jaxeval.errors import InputError
 from jaxeval.metrics.distance import widen
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+
+def broadcasting(kernel: Kernel) -> Kernel:
+    """Lets a kernel, whose shapes are checked already, promote ranks even if its caller forbids that."""
+
+    @functools.wraps(kernel)
+    def call(*arguments: Any, **options: Any) -> Any:
+        with jax.numpy_rank_promotion("allow"):
+            return kernel(*arguments, **options)
+
+    return cast(Kernel, call)
 
 
 def as_array(array: Any) -> Any:

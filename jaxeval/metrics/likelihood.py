@@ -16,7 +16,7 @@ from jaxeval.metrics.blocks import block_size, map_chosen
 from jaxeval.metrics.densities import gaussian_log_density, laplace_log_density
 from jaxeval.metrics.displacement import Error, ModeMask, Modes, Path, StepMask, checked_modes
 from jaxeval.metrics.distance import widen
-from jaxeval.metrics.inputs import as_array, as_mask, check_shape
+from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape
 from jaxeval.metrics.masked import Masked, finite_or_nan, take_along
 from jaxeval.metrics.reduction import path_errors
 from jaxeval.metrics.sharding import on_each_shard
@@ -231,6 +231,7 @@ def _kde_of_any_axes(pred: Array, target: Array, valid: Array, mode_valid: Array
 
 
 @jax.custom_jvp
+@broadcasting
 def _kde_of_real_agents(pred: Array, target: Array, valid: Array, mode_valid: Array) -> Masked:
     size = block_size(math.prod(pred.shape[1:3]), _BLOCK_POINTS)
     return map_chosen(_kde_block, (pred, target, valid, mode_valid), valid.any(axis=-1), size)
@@ -242,6 +243,7 @@ def _kde_jvp(primals: Any, tangents: Any) -> tuple[Masked, Masked]:
     return jax.jvp(lambda pred, target: _kde_block(pred, target, *primals[2:]), primals[:2], tangents[:2])
 
 
+@broadcasting
 def _kde_block(pred: Array, target: Array, valid: Array, mode_valid: Array) -> Masked:
     """For `pred [N, K, T, 2]`. The work is laid out as `[K, N, T]`, so that each loop is a long one."""
     valid &= mode_valid.any(axis=-1, keepdims=True)

@@ -103,7 +103,7 @@ def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
     steps, last = count_and_last(valid)
     distances = _distances(pred, target, valid)
     bits = lax.bitcast_convert_type(distances, f"int{8 * distances.dtype.itemsize}")
-    is_last = jnp.arange(valid.shape[-1]) == last[..., None, None]
+    is_last = lax.broadcasted_iota(jnp.int32, bits.shape, bits.ndim - 1) == last[..., None, None]
     operands = [(distances, lax.add), (jnp.where(is_last, bits, 0), lax.bitwise_or)]
     operands += [(bits, lax.max)] if peak else []
     *paths, modes, horizon = distances.shape

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxeval.errors import InputError
-from jaxeval.metrics.inputs import as_array, as_mask, check_shape, checked_paths, narrowed
+from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape, checked_paths, narrowed
 from jaxeval.protocols import plan
 from jaxeval.protocols.measures import MEASURES
 from jaxeval.protocols.presets import PRESETS
@@ -179,6 +179,7 @@ def protocol(name: str, **changes: Any) -> Protocol:
 
 
 @jax.jit(static_argnums=0)
+@broadcasting
 def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
     masks = {name: getattr(inputs, name) for name in ("mode_valid", "target_valid")}
     inputs = inputs._replace(

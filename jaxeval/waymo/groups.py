@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxeval.metrics.distance import distance, widen
+from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import minimum
 from jaxeval.waymo.buckets import group_bucket, speed
 from jaxeval.waymo.config import MotionConfig
@@ -39,6 +40,7 @@ class GroupScores(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@broadcasting
 def score_groups(
     config: MotionConfig, pred: Array, score: Array, counted: Array, truth: Truth
 ) -> GroupScores:

@@ -50,7 +50,10 @@ def motion_report(state: MotionState, members: Sequence[np.ndarray], protocol: s
     if empty:
         notes.append(f"That mean leaves out cells with no measurement, in {', '.join(empty)}.")
     over = "scenes" if protocol != "waymo" else "agents"
-    columns = [Column(key, unit, over, meaning) for key, (unit, meaning) in _MEANINGS.items()]
+    columns = [
+        Column(key, unit, over, meaning, is_mean="precision" not in key)
+        for key, (unit, meaning) in _MEANINGS.items()
+    ]
     modes = max(part.score.shape[-1] for part in state.parts)
     return Report({"protocol": protocol + _changes(state.config), "modes": str(modes)}, columns, rows, notes)
 

@@ -184,8 +184,8 @@ def test_is_the_same_under_vmap_scan_and_shard_map_with_one_trace_and_no_sync(me
         )
 
     chex.clear_trace_counter()
-    transformed(*inputs)
-    with jax.transfer_guard_device_to_host("disallow"):
+    with jax.numpy_rank_promotion("raise"), jax.transfer_guard_device_to_host("disallow"):
+        transformed(*inputs)
         results = transformed(*inputs)
     for result in results:
         assert_same(metric, result, metric.call(*inputs))

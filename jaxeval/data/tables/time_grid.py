@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,7 @@ def recordings_of(
             return table.where(row if isinstance(rows, slice) else int(rows[row]))
 
         distinct, frame = (None, times) if counted else np.unique(times, return_inverse=True)
+        label_of: Any = np.asarray if distinct is None else _exact(distinct).take
         recording = Recording.from_rows(
             name(value),
             frame,
@@ -44,7 +46,7 @@ def recordings_of(
             heading=None if heading is None else heading[rows],
             labels={key: label[rows] for key, label in (labels or {}).items()},
             id_names=ids.names,
-            frame_label=np.asarray if distinct is None else _exact(distinct).take,
+            frame_label=label_of,
         )
         fitted, step, off_grid = (
             _fit_frames(recording) if distinct is None else _fit_times(recording, distinct)
