@@ -64,10 +64,10 @@ def _untuned(size: str) -> Iterator[Case]:
     yield minima_case(size, agents, 6, 60, compiled=False, note=", 90% masked", masked=0.9)
     pred, target, valid = jax.device_put(random_inputs((agents,), 6, 60))
     narrow = (pred.astype(jnp.bfloat16), target, valid)
-    yield _beside_plain("min_ade + min_fde, K=6 T=60, bfloat16", size, minima, plain_jax, narrow, 6)
+    yield beside_plain("min_ade + min_fde, K=6 T=60, bfloat16", size, minima, plain_jax, narrow, 6)
 
 
-def _beside_plain(
+def beside_plain(
     name: str, size: str, ours: Any, plain: Any, inputs: Any, target: float | None = None
 ) -> Case:
     return Case(
@@ -112,7 +112,7 @@ def _interfaces(size: str, modes: int, steps: int) -> Iterator[Case]:
         part = [array[: len(array) // share] for array in inputs]
         ours = jax.value_and_grad(lambda *a: jaxeval.min_ade(*a).mean())
         plain = jax.value_and_grad(lambda *a: plain_jax(*a)[0].mean())
-        yield _beside_plain(f"value and gradient of min_ade, {shape}{note}", size, ours, plain, part, 4)
+        yield beside_plain(f"value and gradient of min_ade, {shape}{note}", size, ours, plain, part, 4)
 
 
 def _single_metrics(size: str) -> Iterator[Case]:
@@ -125,7 +125,7 @@ def _single_metrics(size: str) -> Iterator[Case]:
         "joint_min_fde": (jaxeval.joint_min_fde, lambda d, ade, fde: fde.mean(-2).min(-1)),
     }
     for name, (ours, plain) in forms.items():
-        yield _beside_plain(
+        yield beside_plain(
             f"{name} alone, K=6 T=60",
             size,
             lambda *a, f=ours: f(*a).value,
@@ -139,7 +139,7 @@ def _single_metrics(size: str) -> Iterator[Case]:
         "displacement": (jaxeval.displacement, lambda v, d, ade, fde: jnp.where(v, d[:, 0], 0)),
     }
     for name, (ours, plain) in forms.items():
-        yield _beside_plain(
+        yield beside_plain(
             f"{name} alone, T=60",
             size,
             lambda *a, f=ours: f(*a).value,

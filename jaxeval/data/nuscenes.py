@@ -1,5 +1,6 @@
 """The nuScenes prediction challenge's JSON, and ground truth exported from the devkit."""
 
+import contextlib
 import json
 from collections import Counter
 from pathlib import Path
@@ -79,7 +80,7 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
                 raise InputError(f"{path}: the {key} of entry {number} must be text")
             check_limit(len(entry[key]), MAX_ID_CHARACTERS, f"characters in a token of {path}")
         agent = f"agent {entry['instance']} of scene {entry['sample']}"
-        modes = len(entry["prediction"]) if isinstance(entry["prediction"], list) else 1
+        modes = len(entry["prediction"]) if isinstance(entry["prediction"], list | np.ndarray) else 1
         check_limit(modes, MAX_MODES, f"modes for {agent} in {path}")
         forecasts.append(
             _array(entry["prediction"], (modes, PRED_LEN, 2), f"{path}: the prediction of {agent}")
@@ -138,24 +139,28 @@ def write_submission(
 
 
 def _load(path: Path) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def checked_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(fields := dict(pairs)) < len(pairs):
             key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
             raise ValueError(f"{key[:80]!r} occurs more than once")
+        if isinstance(fields.get("prediction"), list):
+            # At once, or a million small lists would pile up for the garbage collector to search.
+            with contextlib.suppress(TypeError, ValueError, OverflowError):  # `_array` names the entry
+                fields["prediction"] = np.array(fields["prediction"], np.float64)
         return fields
 
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     check_limit(path.stat().st_size, MAX_BYTES, f"bytes in {path}")
     try:
-        return json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
+        return json.loads(path.read_bytes(), object_pairs_hook=checked_object)
     except (ValueError, RecursionError) as error:
         raise InputError(f"cannot read {path} as JSON: {error}") from None
 
 
 def _array(values: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
     try:
-        array = np.array(values, np.float64)
+        array = np.asarray(values, np.float64)
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{what} is not an array of numbers with shape {shape}") from None
     if array.shape != shape:

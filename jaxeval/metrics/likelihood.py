@@ -18,7 +18,7 @@ from jaxeval.metrics.displacement import Error, ModeMask, Modes, Path, StepMask,
 from jaxeval.metrics.distance import widen
 from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape
 from jaxeval.metrics.masked import Masked, finite_or_nan, take_along
-from jaxeval.metrics.reduction import path_errors
+from jaxeval.metrics.reduction import fused_sum, path_errors
 from jaxeval.metrics.sharding import on_each_shard
 
 Probs = Float[ArrayLike, "*batch K"]
@@ -202,7 +202,7 @@ def _mixture(
         density = gaussian_log_density(
             *points, None if correlations is None else jnp.where(read, correlations, 0)
         )
-    paths = jnp.where(read, density, 0).sum(axis=-1)
+    paths = fused_sum(jnp.where(read, density, 0))
     weights, sound = _weights(probs, counted)
     weighted = weights > 0
     terms = jnp.where(weighted, paths + jnp.log(jnp.where(weighted, weights, 1)), jnp.finfo(paths.dtype).min)

@@ -52,7 +52,7 @@ def any_step(flags: Array) -> Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def fused_sum(values: Array, axis: int = -1) -> Array:
-    """`values.sum(axis)` over a short axis, in one loop with whatever computes the values."""
+    """`values.sum(axis)` over steps, modes or agents, in one loop with whatever computes the values."""
     return _in_one_loop(values, lax.add, axis)
 
 
