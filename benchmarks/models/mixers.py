@@ -50,7 +50,8 @@ class _Direction(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         u = jax.nn.silu(self.bias + sum(tap * delayed(x, lag) for lag, tap in enumerate(self.taps)))
-        low_rank, b, c = jnp.split(self.selection(u), [-2 * _STATE_SIZE, -_STATE_SIZE], axis=-1)
+        rank = len(self.delta.weight)
+        low_rank, b, c = jnp.split(self.selection(u), [rank, rank + _STATE_SIZE], axis=-1)
         delta = jax.nn.softplus(self.delta(low_rank))
         return selective_scan(u, delta, -jnp.exp(self.log_decay), b, c) + self.skip * u
 
