@@ -74,7 +74,7 @@ def counted_modes(predictions: Predictions) -> np.ndarray:
     return predictions.mode_valid
 
 
-def refuse(predictions: Predictions, bad: np.ndarray, fault: str) -> None:
+def refuse(predictions: Predictions, bad: np.ndarray | np.bool, fault: str) -> None:
     """Raises if any agent is `bad`, naming the first."""
     if bad.any():
         others = f" ({bad.sum():,} agents in all)" if bad.sum() > 1 else ""

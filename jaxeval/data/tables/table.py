@@ -64,7 +64,7 @@ class Table:
             else f"{self.source}, line {self.lines[row]}"
         )
 
-    def refuse(self, wrong: np.ndarray, problem: str, values: np.ndarray | None = None) -> None:
+    def refuse(self, wrong: np.ndarray | np.bool, problem: str, values: np.ndarray | None = None) -> None:
         """Raises at the first row where `wrong` holds. `{}` in `problem` is that row's value."""
         if wrong.any():
             row = int(wrong.argmax())

@@ -59,7 +59,7 @@ def from_rows(predictions: Predictions, *, joint: bool) -> Iterator[ScenarioPred
             yield ScenarioPrediction(str(name), ids[:, None], paths[:, :, None], scores, kept)
         elif len(rows) == 2 and np.allclose(scores[0], scores[1], atol=0, equal_nan=True):
             yield ScenarioPrediction(
-                str(name), ids[None], paths.swapaxes(0, 1)[None], scores[:1], kept.all(0)[None]
+                str(name), ids[None], paths.swapaxes(0, 1)[None], scores[:1], np.atleast_2d(kept.all(0))
             )
         else:
             raise InputError(
