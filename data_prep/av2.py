@@ -4,10 +4,11 @@ from pathlib import Path
 
 from absl import flags
 
-from data_prep.common import write
+from data_prep.common import define_out_flag, write
 from jaxeval.cli.script import run_script
 from jaxeval.data.av2 import scenarios
 
+define_out_flag()
 _DATA = flags.DEFINE_string("data", None, "Folder that holds the splits, or one split.", required=True)
 _WINDOWS = flags.DEFINE_string("windows", "av2", "av2 (50 + 60 steps) or unitraj (21 + 60).")
 _CONTEXT = flags.DEFINE_bool("context", True, "Keep the unscored tracks, which scoring files does not need.")

@@ -7,7 +7,11 @@ from absl import flags
 
 import jaxeval
 
-_OUT = flags.DEFINE_string("out", None, "Folder to write.", required=True)
+flags.disclaim_key_flags()  # so that each script's --help lists these flags as its own
+
+
+def define_out_flag() -> None:
+    flags.DEFINE_string("out", None, "Folder to write.", required=True)
 
 
 def define_window_flags() -> list[flags.FlagHolder[Any]]:
@@ -21,6 +25,6 @@ def define_window_flags() -> list[flags.FlagHolder[Any]]:
 
 def write(dataset: str, data: Any, folder: str, given: list[flags.FlagHolder[Any]], **options: Any) -> None:
     """Prepares one split into OUT/folder. Each flag in `given` is the reader's option of the same name."""
-    out = Path(_OUT.value) / folder
+    out = Path(flags.FLAGS.out) / folder
     prepared = jaxeval.prepare(dataset, data, out=out, **{flag.name: flag.value for flag in given}, **options)
     print(f"{out}: {len(prepared)} scenes, {prepared.agent_count} scored agents")

@@ -2,10 +2,11 @@
 
 from absl import flags
 
-from data_prep.common import define_window_flags, write
+from data_prep.common import define_out_flag, define_window_flags, write
 from jaxeval.cli.script import run_script
 from jaxeval.data import lcas
 
+define_out_flag()
 _DATA = flags.DEFINE_string(
     "data", None, "The ndjson, the csv or their folder. Without it, it is downloaded."
 )

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from absl import flags
 
-from data_prep.common import write
+from data_prep.common import define_out_flag, write
 from jaxeval.cli.script import run_script
 
+define_out_flag()
 _DATA = flags.DEFINE_string(
     "data", None, "A folder with one subfolder of TFRecords a split, or one split's folder.", required=True
 )

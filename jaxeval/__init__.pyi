@@ -2,7 +2,6 @@ from . import av2 as av2
 from . import baselines as baselines
 from . import losses as losses
 from . import nuscenes as nuscenes
-from . import pictures as pictures
 from . import waymo as waymo
 from .buffer import SlidingBuffer as SlidingBuffer
 from .comparison.compare import Comparison as Comparison

@@ -73,7 +73,11 @@ class Layout:
 
     def describe(self) -> str:
         fields = "|".join(f"{name}:{value}" for name, value in self.fields)
-        return f"{fields} with {self.modes} modes" + (f" by {dict(self.slices)}" if self.slices else "")
+        return (
+            f"{fields} with {self.modes} modes"
+            + (f" by {dict(self.slices)}" if self.slices else "")
+            + " and errors by step" * bool(self.curve_steps)
+        )
 
 
 @jax.tree_util.register_dataclass

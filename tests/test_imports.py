@@ -52,7 +52,7 @@ from absl import flags
 before = set(flags.FLAGS)
 import jaxeval
 assert "jax" not in sys.modules
-for name in set(jaxeval.__all__) - {"pictures"}:
+for name in jaxeval.__all__:
     getattr(jaxeval, name)
 extras = {"pyarrow", "google.protobuf", "matplotlib", "flax", "pandas"}
 print(set(flags.FLAGS) - before, extras & set(sys.modules))
