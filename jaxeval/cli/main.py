@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import sys
 import textwrap
 
@@ -27,6 +28,8 @@ def console() -> None:
     # Importing JAX makes many objects that stay. Searching them for garbage, during the run and again
     # at exit, would take a sixth of a short job.
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     main(sys.argv[1:])
     gc.freeze()
 
