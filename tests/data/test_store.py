@@ -22,7 +22,7 @@ def scored_agents(batches):
     found = [
         (
             (batch.frame[scene], batch.agent_id[scene, slot]),
-            batch.to_world(batch.target)[scene, slot].tobytes(),
+            (batch.target[scene, slot] + batch.origin[scene]).tobytes(),
         )
         for batch in batches
         for scene, slot in np.argwhere(batch.valid.any(axis=-1))
