@@ -1,5 +1,6 @@
 """The displacement kernel: the headline shapes, shapes it was not tuned to, and each single metric."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -112,7 +113,17 @@ def _interfaces(size: str, modes: int, steps: int) -> Iterator[Case]:
         part = [array[: len(array) // share] for array in inputs]
         ours = jax.value_and_grad(lambda *a: jaxeval.min_ade(*a).mean())
         plain = jax.value_and_grad(lambda *a: plain_jax(*a)[0].mean())
-        yield beside_plain(f"value and gradient of min_ade, {shape}{note}", size, ours, plain, part, 4)
+        case = beside_plain(f"value and gradient of min_ade, {shape}{note}", size, ours, plain, part, 4)
+        floor = {"a bare copy of pred": functools.partial(_copy, part[0])}
+        yield dataclasses.replace(case, peers={**case.peers, **floor})
+
+
+_negated = jax.jit(jnp.negative)
+
+
+def _copy(pred: Any) -> None:
+    """The least that a gradient costs: reading the predictions, and writing a new array of their size."""
+    _negated(pred).block_until_ready()
 
 
 def _single_metrics(size: str) -> Iterator[Case]:
