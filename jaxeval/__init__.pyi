@@ -28,6 +28,7 @@ from .evaluation.latency import latency as latency
 from .evaluation.loop import evaluate as evaluate
 from .evaluation.loop import predict as predict
 from .forecast import Forecast as Forecast
+from .kinematics import backward_differences as backward_differences
 from .metrics.collision import collisions as collisions
 from .metrics.collision import path_collision as path_collision
 from .metrics.densities import gaussian_log_density as gaussian_log_density
@@ -40,6 +41,7 @@ from .metrics.displacement import joint_min_fde as joint_min_fde
 from .metrics.displacement import min_ade as min_ade
 from .metrics.displacement import min_fde as min_fde
 from .metrics.displacement import miss as miss
+from .metrics.heading import MIN_SPEED as MIN_SPEED
 from .metrics.heading import heading_error as heading_error
 from .metrics.inputs import recentre as recentre
 from .metrics.likelihood import expected_ade as expected_ade

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxeval
+from jaxeval.protocols import blocks
 from jaxeval.protocols.presets import PRESETS
 from tests import reference
 from tests.reference import random_case
@@ -168,6 +169,25 @@ def test_one_large_batch_sums_as_exactly_as_many_small_ones():
     pred = np.full((100_000, 5, 1, 1, 2), [1.1, 0], np.float32)
     row = jaxeval.protocol("eth_ucy").tally(pred, 0 * pred[:, :, 0]).report().rows["all"]
     assert [row.metrics["ADE"], *row.error_by_step] == pytest.approx([1.1, 1.1], rel=2e-7)
+
+
+@pytest.mark.parametrize("name", ["eth_ucy", "av2_multi_agent"])
+def test_a_very_large_batch_is_scored_in_blocks_to_the_same_end(name, monkeypatch):
+    protocol = jaxeval.protocol(name).by(kind="ab")
+    case = case_for(protocol) | {"groups": np.random.default_rng(0).integers(0, 2, (23, 5))}
+    expected = protocol.tally(**case).scalars()
+    monkeypatch.setattr(blocks, "LARGE_BYTES", 0)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 3000)  # 7 blocks of 4 scenes: one overlaps, and one is empty
+    renamed, spec = protocol.replace(name="not yet compiled"), jax.sharding.PartitionSpec
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), "scenes")
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=spec("scenes"), out_specs=spec())
+    def summed(case):
+        return jax.lax.psum(renamed.tally(**case), "scenes")
+
+    assert renamed.tally(**case).scalars() == approx(expected)
+    assert summed(case).scalars() == approx(expected)
 
 
 def test_no_drift_or_overflow_far_beyond_a_hundred_million_agents():

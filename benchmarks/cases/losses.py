@@ -25,15 +25,14 @@ def ours(pred: Array, logits: Array, target: Array, valid: Array) -> Array:
     return jaxeval.losses.winner_takes_all(pred, target, valid, logits=logits)
 
 
-def plain(pred: Array, logits: Array, target: Array, valid: Array) -> Array:
-    """It too gathers the winner before the regression, as training code usually does."""
+def plain(pred: Array, logits: Array, target: Array, valid: Array, *, gather_first: bool = True) -> Array:
+    """It either gathers the winner before the regression, or computes every mode's loss and picks one."""
     distance = jnp.linalg.norm(pred - target[:, None], axis=-1)
-    winner = jnp.argmin((distance * valid[:, None]).sum(axis=-1), axis=-1)
-    agents = jnp.arange(len(pred))
-    error = jnp.abs(pred[agents, winner] - target)
+    winner = jnp.arange(len(pred)), jnp.argmin((distance * valid[:, None]).sum(axis=-1), axis=-1)
+    error = jnp.abs((pred[winner][:, None] if gather_first else pred) - target[:, None])
     smooth = jnp.where(error < 1, error**2 / 2, error - 0.5).mean(axis=-1)
-    regression = (smooth * valid).sum(axis=-1) / valid.sum(axis=-1)
-    return (regression - jax.nn.log_softmax(logits)[agents, winner]).mean()
+    by_mode = (smooth * valid[:, None]).sum(axis=-1) / valid.sum(axis=-1, keepdims=True)
+    return ((by_mode[:, 0] if gather_first else by_mode[winner]) - jax.nn.log_softmax(logits)[winner]).mean()
 
 
 def cases(settings: Settings) -> Iterator[Case]:
@@ -42,10 +41,14 @@ def cases(settings: Settings) -> Iterator[Case]:
             arrays = _inputs(agents, modes, steps)
             name = f"Winner-takes-all value and gradient, {agents:,} agents, K={modes}, T={steps}"
             for interface in ("jit", "eager"):
-                sides = [jax.value_and_grad(loss, (0, 1)) for loss in (ours, plain)]
+                sides = [
+                    jax.value_and_grad(loss, (0, 1))
+                    for loss in (ours, plain, functools.partial(plain, gather_first=False))
+                ]
                 calls = [functools.partial(jax.jit(f) if interface == "jit" else f, *arrays) for f in sides]
                 repeats = 31 if size == "small" else 7
-                yield Case(name, size, interface, calls[0], {PEER: calls[1]}, {PEER: 4}, repeats=repeats)
+                peers = {PEER: calls[1], f"{PEER} over all modes": calls[2]}
+                yield Case(name, size, interface, calls[0], peers, dict.fromkeys(peers, 4), repeats=repeats)
 
 
 def _inputs(agents: int, modes: int, steps: int) -> Any:

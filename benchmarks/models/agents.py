@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 import jaxeval
-from jaxeval.data.frames import to_agent_frame, to_city_frame
+from jaxeval import to_agent_frame, to_city_frame
 
 NEIGHBOURS = 8  # with the agent itself
 OWN_FEATURES = 9

@@ -7,7 +7,7 @@ import numpy as np
 
 import jaxeval
 from benchmarks.models.agents import NEIGHBOURS
-from jaxeval.kinematics import backward_differences
+from jaxeval import backward_differences
 
 _LOG_SCALE = (-0.3, 0.5)  # people walk at other speeds elsewhere, and recordings run at other rates
 _NOISY_SHARE = 0.25  # some recordings are smoothed, and others jitter

@@ -12,8 +12,7 @@ import jaxeval
 from benchmarks.models import agents
 from benchmarks.models.examples import Examples
 from benchmarks.models.layers import MLP, Linear, Random, delayed, normalised
-from jaxeval.kinematics import backward_differences
-from jaxeval.metrics.heading import MIN_SPEED
+from jaxeval import MIN_SPEED, backward_differences
 
 _NLL_WEIGHT = 0.05  # more lets the easy agents, whose deviations are small, decide the mean
 _MIN_DEVIATION_M = 0.01

@@ -18,7 +18,7 @@ from jaxeval.losses.regression import (
 from jaxeval.metrics.displacement import ModeMask, Modes, Path, StepMask, checked_modes, world_errors
 from jaxeval.metrics.distance import widen
 from jaxeval.metrics.inputs import as_array, as_mask, check_shape
-from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, take_along
+from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, take_path
 from jaxeval.metrics.reduction import path_errors
 
 By = Literal["ade", "fde"]
@@ -190,20 +190,13 @@ def _contest(
     return _Contest(errors, argminimum(errors, mode_valid), valid)
 
 
-def _winners(modes: Array, winner: Array) -> Array:
-    """Gathered as flat paths: the CPU zeroes the gradient many times faster without a last axis of 2."""
-    *leading, count, steps, dimensions = modes.shape
-    flat = take_along(modes.reshape(*leading, count, steps * dimensions), winner, -2)
-    return flat.reshape(*leading, steps, dimensions)
-
-
 def _cross_entropies(
     logits: Array, label: Array, valid: Array, mode_valid: Array | None, smoothing: Any
 ) -> Masked:
     counted = as_mask(mode_valid, logits.shape) & valid[..., None]
     valid = counted.any(axis=-1)
     if label.ndim < logits.ndim:
-        chosen = counted & (label[..., None] == jnp.arange(logits.shape[-1]))
+        chosen = counted & (label[..., None] == lax.broadcasted_iota(jnp.int32, logits.shape, label.ndim))
         label = jnp.where(chosen.any(axis=-1, keepdims=True), chosen, jnp.nan)
     even = smoothing / jnp.maximum(counted.sum(axis=-1, keepdims=True), 1)
     weights = jnp.where(counted, (1 - smoothing) * jnp.where(counted, widen(label), 0) + even, 0)
@@ -242,7 +235,7 @@ def _winner_takes_all(
     reduce: bool,
 ) -> Any:
     _, winner, valid = _contest(pred, target, valid, mode_valid, by, joint)
-    losses = smooth_l1_of_agents(_winners(pred, winner), target, valid, beta)
+    losses = smooth_l1_of_agents(take_path(pred, winner), target, valid, beta)
     losses = losses.mean_over(-1) if joint else losses
     if logits is not None:
         entropies = _cross_entropies(logits, winner, losses.valid, mode_valid, smoothing)
@@ -264,7 +257,7 @@ def _laplace_winner_takes_all(
     reduce: bool,
 ) -> Any:
     errors, winner, valid = _contest(pred, target, valid, mode_valid, by, joint)
-    losses = laplace_nll_of_agents(_winners(pred, winner), target, valid, _winners(scale, winner))
+    losses = laplace_nll_of_agents(take_path(pred, winner), target, valid, take_path(scale, winner))
     losses = losses.mean_over(-1) if joint else losses
     if logits is not None:
         label = jax.nn.softmax(-finite_or_nan(errors), where=as_mask(mode_valid, errors.shape))

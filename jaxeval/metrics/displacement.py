@@ -15,7 +15,7 @@ from jaxtyping import ArrayLike, Bool, Float
 from jaxeval.errors import InputError
 from jaxeval.metrics.distance import distance
 from jaxeval.metrics.inputs import as_array, as_mask, check_shape, paths
-from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, minimum, take_along
+from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, minimum, take_path
 from jaxeval.metrics.reduction import PathErrors, fused_sum, path_errors
 
 Path = Float[ArrayLike, "*batch T D"]
@@ -171,7 +171,7 @@ def _smallest_jvp(error: Error, primals: Any, tangents: Any) -> tuple[Masked, Ma
     winner = argminimum(getattr(_errors(pred, target, valid), error), mode_valid)
 
     def winners_error(pred: Array, target: Array) -> Masked:
-        result = _one_mode(take_along(pred, winner, -3), target, valid, error)
+        result = _one_mode(take_path(pred, winner), target, valid, error)
         return Masked.where(_with_a_mode(result.valid, mode_valid), result.value)
 
     return jax.jvp(winners_error, primals[:2], tangents[:2])

@@ -52,6 +52,13 @@ def take_along(array: Array, index: Array, axis: int = -1) -> Array:
     return taken.squeeze(axis)
 
 
+def take_path(modes: Array, index: Array) -> Array:
+    """`[..., T, D]` from `[..., K, T, D]`. Flat rows are much faster to copy, and to zero in a gradient."""
+    *leading, count, steps, dimensions = modes.shape
+    flat = take_along(modes.reshape(*leading, count, steps * dimensions), index, -2)
+    return flat.reshape(*leading, steps, dimensions)
+
+
 def _ordered(errors: Array, valid: Array | None) -> Array:
     # jnp.min can skip NaN on the CPU, so non-finite errors go below every real one instead.
     ordered = jnp.where(errors < jnp.inf, errors, -1)

@@ -60,7 +60,7 @@ def heading(top: Top) -> tuple[Any, ...]:
         errors.valid,
         last_position=inputs.last_position,
         dt=errors.rules.dt,
-        headings=None if inputs.headings is None else top.best_of(inputs.headings, -2),
+        headings=None if inputs.headings is None else take_along(inputs.headings, top.best_mode, -2),
         target_headings=inputs.target_headings,
     )
     steps, last = count_and_last(by_step.valid)

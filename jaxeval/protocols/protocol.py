@@ -11,6 +11,7 @@ from jax import Array
 from jaxeval.errors import InputError
 from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape, checked_paths, narrowed
 from jaxeval.protocols import plan
+from jaxeval.protocols.blocks import in_blocks
 from jaxeval.protocols.measures import MEASURES
 from jaxeval.protocols.presets import PRESETS
 from jaxeval.protocols.rules import Rules
@@ -195,4 +196,5 @@ def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
 @jax.jit(static_argnums=0)
 def _tally(rules: Protocol, inputs: Inputs, groups: dict[str, Array]) -> Tally:
     inputs = jax.lax.stop_gradient(inputs)  # so that a tally inside `grad` costs what it does outside
-    return Tally.of(plan.layout(rules, *inputs.pred.shape[-3:-1]), _measure(rules, inputs), groups)
+    layout = plan.layout(rules, *inputs.pred.shape[-3:-1])
+    return in_blocks(lambda part, labels: Tally.of(layout, _measure(rules, part), labels), inputs, groups)

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxeval.errors import InputError
 from jaxeval.metrics.displacement import world_errors
 from jaxeval.metrics.distance import distance, widen
-from jaxeval.metrics.masked import Masked, take_along
+from jaxeval.metrics.masked import Masked, take_along, take_path
 from jaxeval.metrics.ranking import largest
 from jaxeval.metrics.reduction import PathErrors, fused_sum, path_errors
 from jaxeval.protocols.rules import Rules
@@ -224,20 +224,17 @@ class Top:
     def at_best(self, kept: Array) -> Array:
         return kept[..., 0] if kept.shape[-1] == 1 else take_along(kept, self.best)
 
-    def best_of(self, per_mode: Array, axis: int) -> Array:
-        """The best mode's share of an input, whose modes lie along `axis`."""
-        if per_mode.shape[axis] == 1:
-            return per_mode.squeeze(axis)
-        return take_along(per_mode, self.best if self.order is None else self.at_best(self.order), axis)
+    @cached_property
+    def best_mode(self) -> Array:
+        """`best` as an index among all the modes."""
+        return self.best if self.order is None else self.at_best(self.order)
 
     @cached_property
     def best_path(self) -> Array:
         pred = self.errors.inputs.pred
         if pred.shape[-3] == 1:
             return pred[..., 0, :, :]
-        # Whole rows copy fast, but only in a loop of their own.
-        rows = self.best_of(pred.reshape(*pred.shape[:-2], pred.shape[-2] * pred.shape[-1]), -2)
-        return lax.optimization_barrier(rows).reshape(self.errors.inputs.target.shape)
+        return lax.optimization_barrier(take_path(pred, self.best_mode))  # rows copy fast only on their own
 
     @cached_property
     def by_step(self) -> Masked:

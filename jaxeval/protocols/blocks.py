@@ -1,0 +1,50 @@
+"""Scores a very large batch a block of scenes at a time.
+
+Beyond about 32 MB, a CPU program's temporaries are fresh pages from the system at every call, which
+takes longer than the arithmetic.
+"""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxeval.metrics.inputs import as_mask
+from jaxeval.protocols.selection import Inputs
+from jaxeval.tally import Tally
+
+LARGE_BYTES, BLOCK_BYTES = 2**25, 2**22
+Groups = dict[str, Array]
+
+
+def in_blocks(tally: Callable[[Inputs, Groups], Tally], inputs: Inputs, groups: Groups) -> Tally:
+    """`tally(inputs, groups)`, in as many parts as suit the batch."""
+    scenes, blocks = len(inputs.pred), _block_count(inputs.pred)
+    if blocks == 1:
+        return tally(inputs, groups)
+    size = math.ceil(scenes / blocks)
+
+    def one_block(block: Array) -> Tally:
+        start = jnp.minimum(block * size, scenes - size)  # the last may overlap the one before it
+        part, labels = jax.tree.map(
+            lambda array: lax.dynamic_slice_in_dim(array, start, size), (inputs, groups)
+        )
+        valid = as_mask(part.valid, part.target.shape[:-1])
+        unseen = start + lax.broadcasted_iota(jnp.int32, valid.shape, 0) >= block * size
+        return tally(part._replace(valid=valid & unseen), labels)
+
+    parts = lax.map(one_block, jnp.arange(blocks, dtype=jnp.int32))
+    nothing = jax.tree.map(lambda stacked: jnp.zeros_like(stacked[0]), parts)
+    return lax.scan(lambda total, part: (total.merge(part), None), nothing, parts)[0]
+
+
+def _block_count(pred: Array) -> int:
+    *agents, modes, _, _ = pred.shape
+    temporaries = math.prod(agents) * (16 * modes + 64)
+    # Slicing an axis that may be spread over devices would gather it.
+    may_be_sharded = jax.device_count() > 1 or any(jax.typeof(pred).sharding.spec)
+    if len(agents) < 2 or temporaries < LARGE_BYTES or may_be_sharded or jax.default_backend() != "cpu":
+        return 1
+    return min(agents[0], math.ceil(temporaries / BLOCK_BYTES))
