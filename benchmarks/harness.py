@@ -97,7 +97,7 @@ def _first_call(function: Callable[[], Any]) -> SelfTimed:
 def read_limit() -> float:
     """Bytes a second at which the default device sums a 256 MB array: the best of several tries."""
     array, total = jnp.ones(2**26, jnp.float32), jax.jit(jnp.sum)
-    return array.nbytes / min(_call(lambda: total(array)).seconds for _ in range(12))
+    return array.nbytes / min(_call(lambda: total(array)).seconds for _ in range(60))
 
 
 def run_case(case: Case) -> dict[str, Any]:

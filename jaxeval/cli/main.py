@@ -1,4 +1,4 @@
-"""Picks the command and parses its flags. Nothing here loads JAX, so `--help` answers at once."""
+"""Picks the command and parses its flags. JAX loads only after that, so `--help` answers at once."""
 
 import gc
 import importlib
@@ -20,18 +20,16 @@ COMMANDS = {
     "prepare": "Turn raw files into padded arrays in a folder.",
     "check": "Check a submission against a split, with no ground truth.",
 }
+_NEED_JAX = ("benchmark", "score", "compare")
 _HELP = {"--help", "-help", "-h", "help", "--helpshort", "--helpfull"}
 
 
 def console() -> None:
     """The entry point of a process of its own."""
-    # Importing JAX makes many objects that stay. Searching them for garbage, during the run and again
-    # at exit, would take a sixth of a short job.
-    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     main(sys.argv[1:])
-    gc.freeze()
+    gc.freeze()  # or the exit spends a tenth of a short job searching JAX's objects for garbage
 
 
 def main(arguments: list[str]) -> None:
@@ -61,6 +59,12 @@ def _run(arguments: list[str]) -> None:
         raise InputError(f"unexpected argument {leftover[0]!r}: flags are written --name=value")
     # A predictor's module may define absl flags of its own, and read their defaults.
     flags.FLAGS.mark_as_parsed()
+    if name in _NEED_JAX and "jax" not in sys.modules:
+        # The import makes many objects that stay, which the collector would search again and again.
+        gc.disable()
+        importlib.import_module("jax")
+        gc.freeze()
+        gc.enable()
     command.run(values)
 
 
