@@ -14,8 +14,6 @@ from benchmarks.models.examples import Examples
 from benchmarks.models.layers import MLP, Attention, Linear, Random, normalised, parameter
 from benchmarks.models.mixers import GRU, MIXERS, Mamba
 
-HEADS = ("state", "mode", "final")
-
 
 @dataclasses.dataclass(frozen=True)
 class DeMoSettings:
@@ -202,7 +200,7 @@ class DeMo(eqx.Module):
         return jaxeval.Forecast(positions, jax.nn.softmax(logits))
 
     def heads(self, observed: jaxeval.Observed, chosen: Array | None) -> dict[str, Head]:
-        """All of `HEADS`, for the `chosen` indices into scenes x agents, or for every agent."""
+        """The three heads, for the `chosen` indices into scenes x agents, or for every agent."""
         tracks = agents.flattened(observed)
         view = agents.view_of(tracks, len(observed.valid))
         tokens, poses = self.encoder(tracks, view)

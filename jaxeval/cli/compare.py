@@ -35,9 +35,7 @@ def run(values: flags.FlagValues) -> None:
     output.check_destinations(values, files)
 
     predictors = {model: options.load_predictor(model) for model in given if model not in files}
-    data = options.load_data(
-        values, context=bool(values.html) or any(map(reads_neighbours, predictors.values()))
-    )
+    data = options.load_data(values, context=any(map(reads_neighbours, predictors.values())))
     models, reports = {}, {}
     for name, source in sources.items():
         model = read_predictions(source, data) if source in files else predictors[source]

@@ -39,7 +39,6 @@ def to_write(
             f"{path}: {predictions.positions.dtype} positions are metres off at map coordinates: "
             "widen them before leaving the agent's frame"
         )
-    mode_valid = np.ones((agent_count, modes)) if predictions.mode_valid is None else predictions.mode_valid
     predictions = dataclasses.replace(
         predictions,
         source=str(path),
@@ -47,7 +46,7 @@ def to_write(
         agent_id=_text_ids(predictions.agent_id, path),
         positions=np.asarray(predictions.positions, np.float64),
         probs=np.ones((agent_count, 1)) if predictions.probs is None else np.asarray(predictions.probs),
-        mode_valid=np.asarray(mode_valid, bool),
+        mode_valid=predictions.counted_modes,
     )
     check_entries(predictions)
     return predictions
@@ -57,21 +56,15 @@ def check_entries(predictions: Predictions) -> None:
     """Refuses an agent that is repeated, has no mode, or has a value that is not finite."""
     _, first = np.unique(np.rec.fromarrays([predictions.recording, predictions.agent_id]), return_index=True)
     refuse(predictions, ~np.isin(np.arange(len(predictions.agent_id)), first), "is predicted more than once")
-    refuse(predictions, ~counted_modes(predictions).any(axis=1), "has no valid mode")
+    refuse(predictions, ~predictions.counted_modes.any(axis=1), "has no valid mode")
     check_finite(predictions)
 
 
 def check_finite(predictions: Predictions) -> None:
-    counted = counted_modes(predictions)
+    counted = predictions.counted_modes
     for name, array in (("positions", predictions.positions), ("probabilities", predictions.probs)):
         finite = np.isfinite(np.asarray(array, np.float64)).reshape(*counted.shape, -1).all(axis=2)
         refuse(predictions, (counted & ~finite).any(axis=1), f"has {name} that are not finite")
-
-
-def counted_modes(predictions: Predictions) -> np.ndarray:
-    if predictions.mode_valid is None:
-        return np.ones(predictions.positions.shape[:2], bool)
-    return predictions.mode_valid
 
 
 def refuse(predictions: Predictions, bad: np.ndarray | np.bool, fault: str) -> None:

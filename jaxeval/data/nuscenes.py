@@ -126,7 +126,7 @@ def write_submission(
     checked = leaderboard.to_write(path, predictions, arrays, steps=PRED_LEN, max_modes=MAX_MODES)
     probs = np.asarray(checked.probs, np.float64)
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-        for row, modes in enumerate(leaderboard.counted_modes(checked)):
+        for row, modes in enumerate(checked.counted_modes):
             values = (
                 checked.agent_id[row],
                 checked.recording[row],

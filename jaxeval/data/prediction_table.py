@@ -90,7 +90,7 @@ class PointGrid:
     def __init__(
         self, table: Table, names: Predictions, agent: np.ndarray, mode: np.ndarray, step: np.ndarray
     ) -> None:
-        self._table, self._names, self._agent = table, names, agent
+        self._table, self._names = table, names
         self._shape = (len(names.agent_id), int(mode.max()) + 1, names.positions.shape[2])
         check_limit(self._shape[1], MAX_MODES, f"modes in {table.source}")
         size = self._shape[0] * self._shape[1] * self._shape[2]

@@ -71,6 +71,13 @@ class Predictions:
         place = f"scene {scene}" if self.frame is None else scene_name(scene, self.frame[row])
         return f"agent {self.agent_id[row]} of {place}"
 
+    @property
+    def counted_modes(self) -> np.ndarray:
+        """`[N, K]` the modes that exist."""
+        if self.mode_valid is None:
+            return np.ones(self.positions.shape[:2], bool)
+        return np.asarray(self.mode_valid, bool)
+
     def per_mode(self) -> dict[str, np.ndarray]:
         """The `[N, K, ...]` arrays that are present."""
         names = ("positions", "probs", "mode_valid", "headings", "scales")
@@ -155,9 +162,7 @@ class MatchedPredictions:
 
     def _check_values(self, rows: np.ndarray, last_position: np.ndarray, unit: str) -> None:
         predictions = self.predictions
-        counted = np.ones(predictions.positions.shape[:2], bool)
-        if predictions.mode_valid is not None:
-            counted = predictions.mode_valid.astype(bool)
+        counted = predictions.counted_modes
         if len(bare := rows[~counted[rows].any(axis=1)]):
             raise InputError(f"{predictions.source}: {predictions.name_row(bare[0])} has no valid mode")
         for name, array in predictions.per_mode().items():

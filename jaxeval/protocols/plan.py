@@ -49,10 +49,6 @@ def signature_fields(rules: Rules) -> dict[str, str]:
     }
 
 
-def _depths(rules: Rules, modes: int) -> tuple[int, ...]:
-    return rules.top_k or (min(modes, rules.max_modes or modes),)
-
-
 @functools.lru_cache(maxsize=256)
 def _tasks(rules: Rules, modes: int, steps: int) -> tuple[_Task, ...]:
     if modes < 1 or steps < 1:
@@ -61,7 +57,7 @@ def _tasks(rules: Rules, modes: int, steps: int) -> tuple[_Task, ...]:
     check_limit(steps, MAX_STEPS, "steps")
     if max(rules.horizons, default=0) > steps:
         raise InputError(f"a horizon of {max(rules.horizons)} steps is beyond the {steps} predicted")
-    depths, tasks = _depths(rules, modes), []
+    depths, tasks = rules.depths(modes), []
     for horizon, suffix in [(steps, ""), *((n, f"@{n}") for n in rules.horizons)]:
         for k in depths:
             words = phrases(rules) | {"k": str(k), "modes": _name_modes(k, modes)}
@@ -123,7 +119,7 @@ def measure(rules: Rules, inputs: Inputs) -> Measurements:
         )
     whole = Errors(rules, inputs)
     errors = {n: Errors(rules, inputs.first(n), whole) for n in rules.horizons} | {steps: whole}
-    tops = {(n, k): Top(errors[n], k, unranked) for n in errors for k in _depths(rules, modes)}
+    tops = {(n, k): Top(errors[n], k, unranked) for n in errors for k in rules.depths(modes)}
 
     scored = whole.scored
     metrics: dict[str, Masked] = {}
@@ -137,7 +133,7 @@ def measure(rules: Rules, inputs: Inputs) -> Measurements:
         metrics |= {column.key: results[index] for index, column in enumerate(task.columns)}
         if task.counter:
             counters[task.counter] = jnp.where(errors[task.horizon].scored, results[-1], 0)
-    by_step = tops[steps, max(_depths(rules, modes))].by_step if rules.by_step else None
+    by_step = tops[steps, max(rules.depths(modes))].by_step if rules.by_step else None
     # An agent that a shorter horizon scores is counted even if the full horizon leaves it out.
     for shorter in errors.values():
         scored |= shorter.scored

@@ -65,6 +65,10 @@ class Rules:
             value = _normalised(field.name, field.type, getattr(self, field.name))
             object.__setattr__(self, field.name, value)
 
+    def depths(self, modes: int) -> tuple[int, ...]:
+        """Each k that is reported for a forecast of this many modes."""
+        return self.top_k or (min(modes, self.max_modes or modes),)
+
 
 def _normalised(name: str, kind: Any, value: Any) -> Any:
     """The checked value in one hashable form, so that equal rules compare and sign as equal."""

@@ -130,7 +130,7 @@ class Errors:
                 "give probs"
             )
         scores = lax.stop_gradient(self.only_counted(self.probs, -jnp.inf))
-        depths = self.rules.top_k or (self.rules.max_modes or modes,)
+        depths = self.rules.depths(modes)
         depth = modes if self.rules.always_rank else max(k for k in (1, *depths) if k < modes)
         return largest(scores, depth, last_wins=self.rules.probability_ties == "last")
 

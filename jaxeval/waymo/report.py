@@ -9,6 +9,7 @@ from jaxeval.report import ALL, Column, Report, Row
 from jaxeval.waymo.config import MotionConfig
 from jaxeval.waymo.groups import OBJECT_TYPES
 from jaxeval.waymo.state import MotionState
+from jaxeval.waymo.tables import MEANS
 
 _MEANINGS = {
     "min_ade": ("m", "the smallest mean error among the modes, over the valid 2 Hz points up to the horizon"),
@@ -51,8 +52,7 @@ def motion_report(state: MotionState, members: Sequence[np.ndarray], protocol: s
         notes.append(f"That mean leaves out cells with no measurement, in {', '.join(empty)}.")
     over = "scenes" if protocol != "waymo" else "agents"
     columns = [
-        Column(key, unit, over, meaning, is_mean="precision" not in key)
-        for key, (unit, meaning) in _MEANINGS.items()
+        Column(key, unit, over, meaning, is_mean=key in MEANS) for key, (unit, meaning) in _MEANINGS.items()
     ]
     modes = max(part.score.shape[-1] for part in state.parts)
     return Report({"protocol": protocol + _changes(state.config), "modes": str(modes)}, columns, rows, notes)

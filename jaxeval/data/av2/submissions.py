@@ -136,7 +136,7 @@ def write_submission(
         leaderboard.refuse(
             predictions, predictions.frame != PRESENT, f"is not predicted from timestep {PRESENT}"
         )
-    counted = leaderboard.counted_modes(predictions)
+    counted = predictions.counted_modes
     probs = _distinct_probabilities(predictions)
     track, mode = np.nonzero(counted)
     fields = [(name, pa.string()) for name in _IDS] + [("probability", pa.float64())]
@@ -153,7 +153,7 @@ def write_submission(
 
 def _distinct_probabilities(predictions: Predictions) -> np.ndarray:
     assert predictions.probs is not None
-    counted, narrow = leaderboard.counted_modes(predictions), predictions.probs.dtype.itemsize < 4
+    counted, narrow = predictions.counted_modes, predictions.probs.dtype.itemsize < 4
     probs = np.where(counted, predictions.probs.astype(np.float64), 0)
     first_track = _first_of_scene(predictions.recording)
     # A model that computes a world's probability once for each agent may round it differently each time.
@@ -174,7 +174,7 @@ def _by_probability(probs: np.ndarray, counted: np.ndarray) -> np.ndarray:
 
 def _has_ties(predictions: Predictions) -> np.ndarray:
     assert predictions.probs is not None
-    ordered = np.sort(np.where(leaderboard.counted_modes(predictions), predictions.probs, np.nan), axis=1)
+    ordered = np.sort(np.where(predictions.counted_modes, predictions.probs, np.nan), axis=1)
     return (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
 
 
@@ -184,7 +184,7 @@ def _first_of_scene(scene: np.ndarray) -> np.ndarray:
 
 
 def _check_probabilities(predictions: Predictions, first_track: np.ndarray, tolerance: float) -> None:
-    probs, counted = predictions.probs, leaderboard.counted_modes(predictions)
+    probs, counted = predictions.probs, predictions.counted_modes
     assert probs is not None
     leaderboard.refuse(
         predictions,
