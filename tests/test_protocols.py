@@ -177,7 +177,7 @@ def test_a_very_large_batch_is_scored_in_blocks_to_the_same_end(name, monkeypatc
     case = case_for(protocol) | {"groups": np.random.default_rng(0).integers(0, 2, (23, 5))}
     expected = protocol.tally(**case).scalars()
     monkeypatch.setattr(blocks, "LARGE_BYTES", 0)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2500)  # 7 blocks of 4 scenes: one overlaps, and one is empty
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 3000)  # 7 blocks of 4 scenes: one overlaps, and one is empty
     renamed, spec = protocol.replace(name="not yet compiled"), jax.sharding.PartitionSpec
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), "scenes")
 

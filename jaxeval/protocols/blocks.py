@@ -42,7 +42,7 @@ def in_blocks(tally: Callable[[Inputs, Groups], Tally], inputs: Inputs, groups: 
 
 def _block_count(pred: Array) -> int:
     *agents, modes, _, _ = pred.shape
-    temporaries = math.prod(agents) * (8 * modes + 96)  # bytes, roughly
+    temporaries = math.prod(agents) * (16 * modes + 64)  # bytes, roughly
     # Slicing an axis that may be spread over devices would gather it.
     may_be_sharded = jax.device_count() > 1 or any(jax.typeof(pred).sharding.spec)
     if len(agents) < 2 or temporaries < LARGE_BYTES or may_be_sharded or jax.default_backend() != "cpu":
