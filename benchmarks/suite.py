@@ -21,7 +21,7 @@ from benchmarks.harness import OURS, SIZES, Settings, read_limit, run_case
 from jaxeval.cli.script import run_script
 from jaxeval.errors import InputError, require
 from jaxeval.files import check_writable, replacing
-from jaxeval.report import json_ready, text_table
+from jaxeval.results.report import json_ready, text_table
 
 AREAS = [
     module.name

@@ -14,7 +14,7 @@ from benchmarks.harness import OURS, read_limit, run_case
 from jaxeval.cli.script import run_script
 from jaxeval.errors import InputError
 from jaxeval.files import check_writable, replacing
-from jaxeval.report import text_table
+from jaxeval.results.report import text_table
 
 _SHAPES = flags.DEFINE_list("shapes", [f"{k}x{t}" for k, t in HEADLINE_SHAPES], "Modes by steps.")
 _MEGABYTES = flags.DEFINE_float("megabytes", 128, "Size of the predictions. Use 1000 or more on a GPU.", 0)

@@ -12,7 +12,7 @@ from absl import flags
 
 import jaxeval
 from jaxeval.cli.script import run_script
-from jaxeval.data.eth_ucy import SPLITS, TEST_RECORDINGS
+from jaxeval.data.readers.eth_ucy import SPLITS, TEST_RECORDINGS
 from jaxeval.files import check_writable
 
 SCHEDULES: dict[str, dict[str, Any]] = {

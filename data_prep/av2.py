@@ -5,8 +5,8 @@ from pathlib import Path
 from absl import flags
 
 from data_prep.common import define_out_flag, write
+from jaxeval.av2 import scenarios
 from jaxeval.cli.script import run_script
-from jaxeval.data.av2 import scenarios
 
 define_out_flag()
 _DATA = flags.DEFINE_string("data", None, "Folder that holds the splits, or one split.", required=True)

@@ -4,7 +4,7 @@ from absl import flags
 
 from data_prep.common import define_out_flag, define_window_flags, write
 from jaxeval.cli.script import run_script
-from jaxeval.data import eth_ucy
+from jaxeval.data.readers import eth_ucy
 
 define_out_flag()
 _DATA = flags.DEFINE_string("data", None, "Folder of the eight recordings. Without it they are downloaded.")

@@ -4,7 +4,7 @@ from absl import flags
 
 from data_prep.common import define_out_flag, define_window_flags, write
 from jaxeval.cli.script import run_script
-from jaxeval.data import lcas
+from jaxeval.data.readers import lcas
 
 define_out_flag()
 _DATA = flags.DEFINE_string(

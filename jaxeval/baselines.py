@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxeval.data.batch import Observed
+from jaxeval.data.store.batch import Observed
 from jaxeval.forecast import Forecast, Predictor
 from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import Masked, take_along

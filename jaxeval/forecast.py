@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxeval.data.batch import Observed
+from jaxeval.data.store.batch import Observed
 from jaxeval.errors import InputError
 from jaxeval.metrics.inputs import as_array
 

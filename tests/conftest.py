@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.av2.fixtures", "tests.comparison.fixtures"]
+
 
 @pytest.fixture(scope="session")
 def real_data():

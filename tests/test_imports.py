@@ -13,10 +13,9 @@ _PLUMBING = {"errors", "files", "limits", "progress", "kinematics", "version"}
 MAY_IMPORT = {
     "metrics": set(),
     "data": set(),
-    "report.py": set(),
+    "results": set(),
     "losses": {"metrics"},
-    "tally.py": {"metrics", "report", "sums"},
-    "protocols": {"metrics", "report", "tally"},
+    "protocols": {"metrics", "results"},
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxeval.data.av2.scenarios import FOCAL, OBS_LEN, SCORED, STEPS
+from jaxeval.av2.scenarios import FOCAL, OBS_LEN, SCORED, STEPS
 from jaxeval.files import replacing
 
 TEMPLATES = 128

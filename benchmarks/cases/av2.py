@@ -16,8 +16,8 @@ import jaxeval
 from benchmarks.argoverse.files import TEMPLATES, generate
 from benchmarks.harness import Case, SelfTimed, Settings
 from benchmarks.process import COMMAND_LINE, run_cold
-from jaxeval.data import av2
-from jaxeval.data.av2.scenarios import scenario_files
+from jaxeval import av2
+from jaxeval.av2.scenarios import scenario_files
 from jaxeval.data.scenes import Role
 
 SCENARIOS = {"small": 32, "validation": 24_988}

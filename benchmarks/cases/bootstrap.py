@@ -9,7 +9,7 @@ from scipy import stats
 
 import jaxeval
 from benchmarks.harness import Case, Settings
-from jaxeval.report import AVERAGE, Report
+from jaxeval.results.report import AVERAGE, Report
 
 RESAMPLES = 10_000
 _SCIPY_BATCH = 100  # without it, SciPy holds every resample at once: gigabytes on ETH/UCY

@@ -12,10 +12,10 @@ import numpy as np
 import jaxeval
 from benchmarks.harness import Case, Settings
 from benchmarks.process import run_cold
-from jaxeval.data import eth_original, eth_ucy, sdd, tracks
-from jaxeval.data.ndjson import read_ndjson
 from jaxeval.data.prediction_files import read_predictions
+from jaxeval.data.readers import eth_original, eth_ucy, sdd, tracks
 from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.ndjson import read_ndjson
 from jaxeval.data.tables.sources import read_table
 from jaxeval.files import replacing
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.waymo.synthetic import PLAIN_MESSAGES
-from jaxeval.data.waymo.records import read_records
+from jaxeval.waymo.files.records import read_records
 
 
 def read_plainly(path: Path) -> list[tuple[np.ndarray, np.ndarray]]:

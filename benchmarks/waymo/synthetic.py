@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxeval.data.waymo.messages import SCHEMA, message_classes
-from jaxeval.data.waymo.predictions import ScenarioPrediction
-from jaxeval.data.waymo.records import frame
-from jaxeval.data.waymo.states import COLUMNS
 from jaxeval.waymo import MotionConfig
+from jaxeval.waymo.files.messages import SCHEMA, message_classes
+from jaxeval.waymo.files.predictions import ScenarioPrediction
+from jaxeval.waymo.files.records import frame
+from jaxeval.waymo.files.states import COLUMNS
 
 Arrays = dict[str, np.ndarray]
 CHALLENGE = MotionConfig()

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxeval.errors import InputError
 from jaxeval.protocols.protocol import Protocol
-from jaxeval.tally import Tally
+from jaxeval.protocols.tally import Tally
 
 _ARRAYS = list(inspect.signature(Protocol.tally).parameters)[1:]
 

@@ -5,7 +5,7 @@ from typing import Any
 from jaxeval.adapters import tally_outputs
 from jaxeval.errors import require
 from jaxeval.protocols.protocol import Protocol
-from jaxeval.tally import Tally
+from jaxeval.protocols.tally import Tally
 
 metrics = require("flax.nnx", extra="adapters").metrics
 

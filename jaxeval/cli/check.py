@@ -16,7 +16,7 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     from jaxeval.data import catalogue
     from jaxeval.data.prediction_files import read_predictions
-    from jaxeval.data.predictions import MatchedPredictions
+    from jaxeval.data.predictions.rows import MatchedPredictions
 
     path = options.required(values, "predictions")
     if values.dataset == "waymo":  # the upload's description of the method is checked too

@@ -12,7 +12,7 @@ from absl import flags
 from jaxeval.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxeval.data.dataset import Dataset
+    from jaxeval.data.store.dataset import Dataset
 
 _READER_FLAGS: dict[str, tuple[Any, str]] = {
     "windows": (

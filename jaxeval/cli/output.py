@@ -16,8 +16,8 @@ from jaxeval.files import check_writable
 
 if TYPE_CHECKING:
     from jaxeval.comparison.compare import Comparison
-    from jaxeval.data.dataset import Dataset
-    from jaxeval.report import Report
+    from jaxeval.data.store.dataset import Dataset
+    from jaxeval.results.report import Report
 
 _FILE_FLAGS = {
     "json": "Write the results to this file, at full precision.",

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxeval.comparison import markup
 from jaxeval.comparison.bootstrap import MIN_UNITS
 from jaxeval.comparison.estimates import Bootstrap, Difference, Estimate, Statistic, estimates
 from jaxeval.comparison.units import per_agent_of
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
 from jaxeval.limits import check_limit
-from jaxeval.report import AVERAGE, Column, Report, json_ready
+from jaxeval.results import markup
+from jaxeval.results.report import AVERAGE, Column, Report, json_ready
 
 MAX_MODELS = 64
 _MODES = "modes"  # the one field of a signature that describes the model, and not the test

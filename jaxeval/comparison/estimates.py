@@ -12,7 +12,7 @@ from jaxeval.comparison.bootstrap import Resampled, contributions, resample
 from jaxeval.comparison.units import UNITS, Units, per_agent_of
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
-from jaxeval.report import ALL, AVERAGE, Column, Report
+from jaxeval.results.report import ALL, AVERAGE, Column, Report
 
 MAX_RESAMPLES = 100_000
 _ROUNDING = 1e-5  # float32 results that are closer than this, relatively, are the same
@@ -134,7 +134,7 @@ def _members(report: Report, name: str) -> np.ndarray:
     """`[agents]` who is in a row: a data set, "slicing/label", or Waymo's "type/horizon"."""
     agents, (slicing, _, label) = per_agent_of(report), name.partition("/")
     if "group_type" in agents and name != ALL:
-        from jaxeval.waymo.groups import OBJECT_TYPES
+        from jaxeval.waymo.motion.groups import OBJECT_TYPES
 
         return agents["group_type"] == OBJECT_TYPES.index(slicing) + 1
     return agents[slicing] == label if label and slicing in agents else agents["row"] == name

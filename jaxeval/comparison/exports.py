@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxeval.comparison import markup
 from jaxeval.comparison.compare import Comparison
 from jaxeval.comparison.units import per_agent_of
 from jaxeval.errors import InputError, require
 from jaxeval.files import StrPath, check_writable, replacing
-from jaxeval.report import Report
+from jaxeval.results import markup
+from jaxeval.results.report import Report
 
 _MARKUP = {".md": markup.markdown, ".tex": markup.latex}
 _INTERVAL = ("low", "high", "units")

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxeval.data.prediction_table import number_rows
+from jaxeval.data.predictions.tables import number_rows
 from jaxeval.errors import InputError
-from jaxeval.report import Column, Report
+from jaxeval.results.report import Column, Report
 
 TRACKS, BLOCKS, RECORDINGS = "tracks", "blocks of time", "scenarios or recordings"
 UNITS = {"track": TRACKS, "block": BLOCKS, "recording": RECORDINGS}

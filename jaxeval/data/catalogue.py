@@ -10,34 +10,34 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxeval.data import store
-from jaxeval.data.dataset import Dataset
 from jaxeval.data.scenes import Source
+from jaxeval.data.store import writer as store
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 
 # Each is a module with `read(data, *, options...) -> Source`. One with a submission format of its own also
 # has `read_predictions(path, data) -> Predictions`. A `context` option may skip unscored agents.
-READERS = (
-    "simulated",
-    "eth_ucy",
-    "pedestrians",
-    "eth_original",
-    "ucy_original",
-    "lcas",
-    "sdd",
-    "trajnetpp",
-    "tracks",
-    "av2",
-    "nuscenes",
-    "waymo",
-)
+READERS = {
+    "simulated": "jaxeval.data.readers.simulated",
+    "eth_ucy": "jaxeval.data.readers.eth_ucy",
+    "pedestrians": "jaxeval.data.readers.pedestrians",
+    "eth_original": "jaxeval.data.readers.eth_original",
+    "ucy_original": "jaxeval.data.readers.ucy_original",
+    "lcas": "jaxeval.data.readers.lcas",
+    "sdd": "jaxeval.data.readers.sdd",
+    "trajnetpp": "jaxeval.data.trajnetpp",
+    "tracks": "jaxeval.data.readers.tracks",
+    "av2": "jaxeval.av2",
+    "nuscenes": "jaxeval.nuscenes",
+    "waymo": "jaxeval.waymo.files",
+}
 
 
 def reader(dataset: str) -> ModuleType:
     if dataset not in READERS:
         raise InputError(f"unknown data set {dataset!r}: choose from {', '.join(READERS)}")
-    return importlib.import_module(f"jaxeval.data.{dataset}")
+    return importlib.import_module(READERS[dataset])
 
 
 def reader_options(dataset: str) -> list[str]:

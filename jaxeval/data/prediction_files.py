@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxeval.data import catalogue
-from jaxeval.data.dataset import Dataset
-from jaxeval.data.prediction_table import MAX_PREDICTION_BYTES, only_recording, read_prediction_table
-from jaxeval.data.predictions import Predictions
+from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.predictions.tables import MAX_PREDICTION_BYTES, only_recording, read_prediction_table
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
 from jaxeval.limits import MAX_ID_CHARACTERS, check_limit

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxeval.data.dataset import Dataset
-from jaxeval.data.ndjson import read_ndjson
-from jaxeval.data.prediction_table import PointGrid, number_rows
-from jaxeval.data.predictions import Predictions
+from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.predictions.tables import PointGrid, number_rows
+from jaxeval.data.readers.releases import find_files
 from jaxeval.data.recording import Recording
-from jaxeval.data.releases import find_files
 from jaxeval.data.scenes import Info, Role, Scenes, Source, ragged_range
+from jaxeval.data.store.dataset import Dataset
+from jaxeval.data.tables.ndjson import read_ndjson
 from jaxeval.data.tables.table import Table
 from jaxeval.data.windows import check_lengths
 from jaxeval.errors import InputError

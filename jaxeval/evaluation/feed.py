@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-from jaxeval.data.batch import Batch
-from jaxeval.data.dataset import Dataset
+from jaxeval.data.store.batch import Batch
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.evaluation.forecaster import Forecaster
 
 _BATCH_POINTS = 2**21  # predicted points a device gets at once: 16 MB

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from jaxeval.baselines import BASELINES
-from jaxeval.data.batch import Batch, Observed
-from jaxeval.data.dataset import Dataset
-from jaxeval.data.predictions import MatchedPredictions, Predictions
+from jaxeval.data.predictions.rows import MatchedPredictions, Predictions
 from jaxeval.data.scenes import scene_name
+from jaxeval.data.store.batch import Batch, Observed
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast, as_forecast
 from jaxeval.limits import MAX_MODES, check_limit

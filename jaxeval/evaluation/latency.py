@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxeval.data.dataset import Dataset
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.evaluation.forecaster import forecaster, parameter_count, resolve
-from jaxeval.report import text_table
+from jaxeval.results.report import text_table
 
 _PERCENTILES = {"median_ms": 50, "p90_ms": 90, "p99_ms": 99}
 

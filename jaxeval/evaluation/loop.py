@@ -8,16 +8,16 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxeval.data.batch import Batch
-from jaxeval.data.dataset import Dataset
-from jaxeval.data.predictions import Predictions
+from jaxeval.data.predictions.rows import Predictions
 from jaxeval.data.scenes import Info, scene_name
+from jaxeval.data.store.batch import Batch
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.evaluation.feed import planned_batches, read_ahead
 from jaxeval.evaluation.forecaster import forecaster, reads_neighbours, resolve
 from jaxeval.evaluation.scorer import Scorer, Scores, scorer_for
 from jaxeval.progress import progress_bar
-from jaxeval.report import Report
+from jaxeval.results.report import Report
 
 _SCENES = "scenes"
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxeval.data.batch import Batch
 from jaxeval.data.scenes import Info
+from jaxeval.data.store.batch import Batch
 from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast
 from jaxeval.metrics.inputs import check_shape
@@ -18,8 +18,8 @@ from jaxeval.metrics.masked import take_along
 from jaxeval.protocols import plan
 from jaxeval.protocols.measures import MEASURES
 from jaxeval.protocols.protocol import Protocol, protocol
-from jaxeval.report import ALL, AVERAGE, Report, Row
-from jaxeval.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Tally
+from jaxeval.protocols.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Tally
+from jaxeval.results.report import ALL, AVERAGE, Report, Row
 
 _ROW = "row"
 
@@ -76,7 +76,7 @@ def scorer_for(info: Info, chosen: Any = None, metrics: Sequence[str] = (), *, j
         return ProtocolScorer.of(chosen.with_metrics(*metrics), info)
     if metrics:
         raise InputError("the waymo protocol has a fixed set of metrics")
-    from jaxeval.waymo.scorer import WaymoScorer
+    from jaxeval.waymo.motion.scorer import WaymoScorer
 
     return WaymoScorer.of(info, chosen, joint=joint)
 

@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 
 from jaxeval.comparison.compare import check_signatures
 from jaxeval.comparison.units import per_agent_of
-from jaxeval.data.dataset import Dataset
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.pictures.forecasts import Calibration, Forecasts
 from jaxeval.pictures.style import axes, by_name, figure_of, label, legend, line_style, new_figure
 from jaxeval.pictures.traits import slicings
-from jaxeval.report import ALL, AVERAGE, Column, Report
+from jaxeval.results.report import ALL, AVERAGE, Column, Report
 
 Reports = Report | Mapping[str, Report]
 _MOST_SLICES = 12

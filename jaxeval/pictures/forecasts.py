@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxeval.data.batch import Batch
-from jaxeval.data.dataset import Dataset
-from jaxeval.data.predictions import Predictions
+from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.store.batch import Batch
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.evaluation.feed import planned_batches
 from jaxeval.evaluation.forecaster import forecaster, reads_neighbours, resolve
 from jaxeval.evaluation.scorer import scorer_for

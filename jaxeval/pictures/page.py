@@ -12,11 +12,10 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxeval.comparison import markup
 from jaxeval.comparison.compare import Comparison
 from jaxeval.comparison.exports import reports_of, shown
 from jaxeval.comparison.units import Units, per_agent_of
-from jaxeval.data.dataset import Dataset
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError, printable
 from jaxeval.files import StrPath, check_writable, replacing
 from jaxeval.pictures import charts
@@ -24,7 +23,8 @@ from jaxeval.pictures.forecasts import Forecasts
 from jaxeval.pictures.scene import MOST_MODES, draw_scene, scene_legend
 from jaxeval.pictures.style import axes, by_name, label, legend, new_figure
 from jaxeval.pictures.traits import check_data
-from jaxeval.report import Report
+from jaxeval.results import markup
+from jaxeval.results.report import Report
 
 WORST_SCENES = 6
 # Text is left for the browser to draw, which has fonts for any name. The salt makes the file repeatable.

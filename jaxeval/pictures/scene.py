@@ -9,8 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from jaxeval.data.batch import Batch
-from jaxeval.data.dataset import Dataset
+from jaxeval.data.store.batch import Batch
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.pictures.forecasts import Forecasts
 from jaxeval.pictures.style import axes, by_name, figure_of, label, legend, line_style

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxeval.metrics.inputs import as_mask
 from jaxeval.protocols.selection import Inputs
-from jaxeval.tally import Tally
+from jaxeval.protocols.tally import Tally
 
 LARGE_BYTES, BLOCK_BYTES = 2**25, 2**22
 Groups = dict[str, Array]

@@ -14,8 +14,8 @@ from jaxeval.protocols.measures import MEASURES, Measure, phrases
 from jaxeval.protocols.presets import PRESETS
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Errors, Inputs, Top
-from jaxeval.report import Column
-from jaxeval.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Layout, Measurements
+from jaxeval.protocols.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Layout, Measurements
+from jaxeval.results.report import Column
 
 _UNSIGNED = ("name", "slices", "by_step")  # they change no number
 

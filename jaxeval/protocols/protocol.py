@@ -16,7 +16,7 @@ from jaxeval.protocols.measures import MEASURES
 from jaxeval.protocols.presets import PRESETS
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Inputs
-from jaxeval.tally import INVALID_PROBS, Measurements, Tally
+from jaxeval.protocols.tally import INVALID_PROBS, Measurements, Tally
 
 _JOINT_ONLY = ("worlds", "actor_collisions", "world_ade_at_min_fde")
 

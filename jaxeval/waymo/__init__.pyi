@@ -1,5 +1,3 @@
-from .config import MotionConfig as MotionConfig
-from .config import StepConfig as StepConfig
 from .files import Method as Method
 from .files import ScenarioPrediction as ScenarioPrediction
 from .files import check_submission as check_submission
@@ -7,8 +5,10 @@ from .files import read_predictions as read_predictions
 from .files import read_scenarios as read_scenarios
 from .files import read_submission as read_submission
 from .files import write_submission as write_submission
-from .groups import OBJECT_TYPES as OBJECT_TYPES
-from .metrics import motion_metrics as motion_metrics
-from .metrics import motion_state as motion_state
-from .scorer import WaymoScorer as WaymoScorer
-from .state import MotionState as MotionState
+from .motion.config import MotionConfig as MotionConfig
+from .motion.config import StepConfig as StepConfig
+from .motion.groups import OBJECT_TYPES as OBJECT_TYPES
+from .motion.metrics import motion_metrics as motion_metrics
+from .motion.metrics import motion_state as motion_state
+from .motion.scorer import WaymoScorer as WaymoScorer
+from .motion.state import MotionState as MotionState

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxeval.report import Column, Report, Row
+from jaxeval.results.report import Column, Report, Row
 
 ADE = Column("ADE", "m", "agents", "mean distance")
 JADE = Column("JADE_20", "m", "scenes", "a scene's mean ADE")

@@ -8,7 +8,7 @@ from scipy import stats
 
 import jaxeval
 from jaxeval.comparison.bootstrap import contributions, resample
-from jaxeval.report import Column
+from jaxeval.results.report import Column
 from tests.comparison.reports import JADE, UNEQUAL, independent, report_of, tracks
 
 

@@ -6,9 +6,9 @@ import pytest
 import jaxeval
 from jaxeval import InputError
 from jaxeval.data import trajnetpp
-from jaxeval.data.ndjson import read_ndjson
 from jaxeval.data.prediction_files import read_predictions
-from jaxeval.data.predictions import MatchedPredictions, Predictions
+from jaxeval.data.predictions.rows import MatchedPredictions, Predictions
+from jaxeval.data.tables.ndjson import read_ndjson
 from tests.data.helpers import agents_of, walk, write
 
 FRAMES = range(100, 310, 10)

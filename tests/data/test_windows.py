@@ -7,7 +7,7 @@ import pytest
 import jaxeval
 from jaxeval import InputError
 from jaxeval.data import windows
-from jaxeval.data.simulated import simulate
+from jaxeval.data.readers.simulated import simulate
 from jaxeval.limits import MAX_AGENTS, MAX_STEPS
 from tests.data.helpers import agents_of, constant_velocity_table, cut, recording, walk
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.waymo import synthetic
-from jaxeval.data.waymo.messages import MESSAGES
-from jaxeval.waymo.inputs import MotionArrays
+from jaxeval.waymo.files.messages import MESSAGES
+from jaxeval.waymo.motion.inputs import MotionArrays
 from tests.waymo.reference import NAMES
 
 EDGE_RULES = Path(__file__).parent / "data" / "edge_rules.npz"

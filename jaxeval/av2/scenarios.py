@@ -1,0 +1,234 @@
+"""Finds scenario files and reads them, a few dozen at a time on each core, into whole tracks."""
+
+import collections
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxeval.data.tables.parquet import arrow, codes, numbers, read_columns
+from jaxeval.data.unitraj import AGENT_TYPES, Tracks
+from jaxeval.errors import InputError
+from jaxeval.limits import MAX_AGENTS, check_limit
+
+OBS_LEN, PRED_LEN, DT = 50, 60, 0.1
+STEPS, PRESENT = OBS_LEN + PRED_LEN, OBS_LEN - 1
+SPLITS = ("train", "val", "test")
+SCORED, FOCAL = 2, 3  # values of object_category
+OBJECT_TYPES = (
+    "vehicle",
+    "pedestrian",
+    "motorcyclist",
+    "cyclist",
+    "bus",
+    "static",
+    "background",
+    "construction",
+    "riderless_bicycle",
+    "unknown",
+)
+# Every chunk needs the same text width. Real scenario ids have 36 characters, and track ids fewer.
+MAX_ID_CHARACTERS = 48
+
+_TEXT = ("scenario_id", "focal_track_id", "track_id", "object_type")
+_WHOLE = ("object_category", "timestep")
+_STATE = ("position_x", "position_y", "velocity_x", "velocity_y", "heading")
+_FILES_PER_CHUNK = 32
+_MAX_THREADS = 8
+_LARGEST_VALUE = 1e30  # float32 holds it
+# ScenarioNet, whose conversion UniTraj reads, counts a bus as a vehicle and a motorcyclist as none.
+_UNITRAJ_NAMES = {"vehicle": "vehicle", "bus": "vehicle", "pedestrian": "pedestrian", "cyclist": "bicycle"}
+_UNITRAJ_TYPE = np.array(
+    [AGENT_TYPES.index(_UNITRAJ_NAMES[name]) if name in _UNITRAJ_NAMES else -1 for name in OBJECT_TYPES],
+    np.int8,
+)
+_T = TypeVar("_T")
+
+
+def split_folder(data: Path, split: str | None) -> Path:
+    """The split's folder if `data` holds splits, by default "val"; otherwise `data` itself."""
+    if split is not None and split not in SPLITS:
+        raise InputError(f"unknown split {split!r}: choose from {', '.join(SPLITS)}")
+    found = [name for name in SPLITS if (data / name).is_dir()]
+    if not found and split in (None, data.name):
+        return data
+    chosen = split or (found[0] if len(found) == 1 else "val")
+    if chosen not in found:
+        raise InputError(f"{data} has no folder {chosen}: give the folder of one split")
+    return data / chosen
+
+
+def scenario_files(data: Path) -> list[str]:
+    """`data` itself, or its scenario_*.parquet files and those of its folders, in order of name."""
+    if data.is_file():
+        return [str(data)]
+
+    def among(folder: Any, names: list[str]) -> list[tuple[str, str]]:
+        wanted = (name for name in names if name.startswith("scenario_") and name.endswith(".parquet"))
+        return [(name, os.path.join(folder, name)) for name in wanted]
+
+    with os.scandir(data) as listing:
+        entries = list(listing)
+    files = among(data, [entry.name for entry in entries])
+    for folder in (entry.path for entry in entries if entry.is_dir() and not entry.name.startswith(".")):
+        names = os.listdir(folder)
+        inside = among(folder, names)
+        if not inside and any(name.startswith("log_map_archive_") for name in names):
+            raise InputError(f"{folder} has a map but no scenario_*.parquet: download it again")
+        files += inside
+    if not files:
+        raise InputError(f"{data} holds no scenario_*.parquet: give the folder of an Argoverse 2 split")
+    return [path for _, path in sorted(files)]
+
+
+def has_future(file: str) -> bool:
+    return bool(numbers(_read_table(file)["timestep"].combine_chunks()).max() > PRESENT)
+
+
+def in_parallel(function: Callable[[Sequence[str]], _T], files: Sequence[str]) -> Iterator[_T]:
+    """`function` of each chunk of files, in order, with few results waiting at any time."""
+    threads = min(arrow().cpu_count(), _MAX_THREADS)
+    pool, waiting = ThreadPoolExecutor(threads), collections.deque[Future[_T]]()
+    try:
+        for start in range(0, len(files), _FILES_PER_CHUNK):
+            waiting.append(pool.submit(function, files[start : start + _FILES_PER_CHUNK]))
+            if len(waiting) > threads + 1:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_tracks(
+    files: Sequence[str], *, future: bool, context: bool
+) -> tuple[Tracks, np.ndarray, np.ndarray]:
+    """The files' tracks, with each one's category and its index into `OBJECT_TYPES`.
+
+    A scenario's focal track comes first, then its other scored tracks and the rest, each in order of id.
+    Without `context`, only the scored tracks are kept and checked.
+    """
+    tables = [_read_table(file) for file in files]
+    table = arrow().concat_tables(tables)
+    file = np.repeat(np.arange(len(files)), [part.num_rows for part in tables])
+    category = numbers(table["object_category"].combine_chunks())
+    rows = np.s_[:] if context else np.flatnonzero(category >= SCORED)
+    scenario_id, focal_id = (_one_per_file(table, name, file, files) for name in _TEXT[:2])
+    ids, code = codes(table["track_id"])
+    file, category, code = file[rows], category[rows], code[rows]
+    step, *state = (numbers(table[name].combine_chunks())[rows] for name in ("timestep", *_STATE))
+
+    def refuse_rows(bad: np.ndarray, fault: str) -> None:
+        if bad.any():
+            row = bad.argmax()
+            raise InputError(f"{files[file[row]]}: track {ids[code[row]]} {fault} at timestep {step[row]}")
+
+    refuse_rows((category < 0) | (category > FOCAL), "has an object_category outside 0 to 3")
+    refuse_rows((step < 0) | (step >= STEPS), f"has a state outside 0 to {STEPS - 1},")
+    refuse_rows((step > PRESENT) & (not future), "has a future, unlike the split's first scenario,")
+    for name, values in zip(_STATE, state, strict=True):
+        refuse_rows(~(np.abs(values) < _LARGEST_VALUE), f"has a {name} that is not finite")
+
+    # A track's rows are usually consecutive, so sorting the starts of runs is much less work.
+    key = file * len(ids) + code
+    starts = np.flatnonzero(np.diff(key, prepend=-1))
+    _, first, track_of_run = np.unique(key[starts], return_index=True, return_inverse=True)
+    first = starts[first]
+    order = np.lexsort((-np.maximum(category[first], SCORED - 1), file[first]))
+    first, track = first[order], np.repeat(np.argsort(order)[track_of_run], np.diff(starts, append=len(key)))
+    refuse_rows(category != category[first][track], "changes its object_category")
+    counts = np.bincount(file[first], minlength=len(files))
+    check_limit(int(counts.max()), MAX_AGENTS, f"tracks in {files[int(counts.argmax())]}")
+
+    cell = track * STEPS + step
+    valid = np.zeros((len(first), STEPS), bool)
+    valid.reshape(-1)[cell] = True
+    if np.count_nonzero(valid) < len(cell):
+        refuse_rows(np.bincount(cell)[cell] > 1, "has more than one state")
+
+    def grid(columns: Sequence[np.ndarray], dtype: type) -> np.ndarray:
+        filled: np.ndarray = np.zeros((valid.size, len(columns)), dtype)
+        for axis, values in enumerate(columns):
+            filled[:, axis][cell] = values
+        return filled.reshape(*valid.shape, len(columns))
+
+    type_names, type_code = codes(table["object_type"])
+    known = [OBJECT_TYPES.index(n if n in OBJECT_TYPES else "unknown") for n in np.strings.lower(type_names)]
+    object_type = np.array(known, np.int8)[type_code[rows][first]]
+    tracks = Tracks(
+        recording=_fixed_width(scenario_id, files),
+        agent_count=counts,
+        agent_id=_fixed_width(ids[code[first]], np.array(files, object)[file[first]]),
+        agent_type=_UNITRAJ_TYPE[object_type],
+        to_predict=category[first] == FOCAL,
+        position=grid(state[:2], np.float64),
+        velocity=grid(state[2:4], np.float32),
+        heading=grid(state[4:], np.float32)[..., 0],
+        valid=valid,
+    )
+    _check_scored(tracks, category[first], focal_id, files, STEPS if future else OBS_LEN)
+    return tracks, category[first], object_type
+
+
+@functools.cache
+def _schema() -> Any:
+    pa = arrow()
+    types = {_TEXT: pa.dictionary(pa.int32(), pa.string()), _WHOLE: pa.int64(), _STATE: pa.float64()}
+    return pa.schema([(name, kind) for names, kind in types.items() for name in names])
+
+
+def _read_table(file: str) -> Any:
+    pa, schema = arrow(), _schema()
+    table = read_columns(
+        file, _TEXT, _WHOLE + _STATE, kind="an Argoverse 2 scenario", max_rows=MAX_AGENTS * STEPS
+    )
+    if table.schema.equals(schema):
+        return table
+    columns = []
+    for field in schema:
+        try:
+            column = table[field.name]
+            columns.append((column.cast(pa.string()) if field.name in _TEXT else column).cast(field.type))
+        except pa.ArrowException:
+            raise InputError(f"{file}: {field.name} cannot be read from {column.type} values") from None
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _one_per_file(table: Any, name: str, file: np.ndarray, files: Sequence[str]) -> np.ndarray:
+    names, code = codes(table[name])
+    if len(changes := np.flatnonzero((code[1:] != code[:-1]) & (file[1:] == file[:-1]))):
+        raise InputError(f"{files[file[changes[0]]]} has more than one {name}: a file is one scenario")
+    return names[code[np.searchsorted(file, np.arange(len(files)))]]
+
+
+def _fixed_width(ids: np.ndarray, files: Sequence[str] | np.ndarray) -> np.ndarray:
+    if len(ids):
+        lengths = np.strings.str_len(ids)
+        check_limit(
+            int(lengths.max()), MAX_ID_CHARACTERS, f"characters in an id of {files[int(lengths.argmax())]}"
+        )
+    return ids.astype(f"U{MAX_ID_CHARACTERS}")
+
+
+def _check_scored(
+    tracks: Tracks, category: np.ndarray, focal_id: np.ndarray, files: Sequence[str], steps: int
+) -> None:
+    file = np.repeat(np.arange(len(files)), tracks.agent_count)
+    is_focal = tracks.agent_id == focal_id[file]
+    if len(bare := np.setdiff1d(np.arange(len(files)), file[is_focal & tracks.to_predict])):
+        raise InputError(
+            f"{files[bare[0]]} has no rows of object_category {FOCAL} for its focal track {focal_id[bare[0]]}"
+        )
+    if len(second := np.flatnonzero(tracks.to_predict & ~is_focal)):
+        raise InputError(f"{files[file[second[0]]]} has a second focal track, {tracks.agent_id[second[0]]}")
+    # The official metrics take no mask, so a scored track with a gap means a damaged file.
+    if len(gaps := np.argwhere((category >= SCORED)[:, None] & ~tracks.valid[:, PRESENT:steps])):
+        track, step = gaps[0]
+        raise InputError(
+            f"{files[file[track]]}: scored track {tracks.agent_id[track]} has no state at timestep "
+            f"{PRESENT + step}"
+        )

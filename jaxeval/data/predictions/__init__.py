@@ -1,0 +1,1 @@
+"""Forecasts as files hold them, and their match with a data set."""

@@ -1,0 +1,50 @@
+"""The ETH recordings as first published: obsmat.txt, at their true rate."""
+
+from pathlib import Path
+
+import numpy as np
+
+from jaxeval.data.readers.releases import Release, find_files, version_of
+from jaxeval.data.recording import Recording
+from jaxeval.data.scenes import Source
+from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.sources import read_table
+from jaxeval.data.windows import windowed
+
+DT = 0.4
+CREDIT = "Data: ETH by Pellegrini et al. (ICCV 2009)."
+# The velocity columns are central differences, which hold the future, so they are never read.
+SCHEMA = Schema(
+    names={"frame": "frame_number", "id": "pedestrian_id", "x": "pos_x", "y": "pos_y"},
+    required=("frame", "id", "x", "y"),
+    by_position=("frame id x - y - - -",),
+)
+_RELEASES = {
+    "seq_eth": Release(8908, "90a18441769e", "7ce93569621e", "53be3af79cfa"),
+    "seq_hotel": Release(6544, "f6fc401307dd", "5d642218e38c", "aee7cf6d9731"),
+}
+
+
+def read(data: Path | None, *, windows: str = "complete", obs_len: int = 8, pred_len: int = 12) -> Source:
+    """A row for each obsmat.txt, named after its folder: seq_eth is `eth` and seq_hotel is `hotel`."""
+    rows, others = {}, []
+    for name, path in find_files(data, "eth_original", "obsmat.txt").items():
+        table = read_table(path, SCHEMA)
+        frame, agent, position = table.whole("frame"), table.whole("id"), table.points()
+        release = _RELEASES.get(path.absolute().parent.name)
+        if release is None or not release.matches(np.column_stack([frame, agent, position]), path):
+            others.append(name)
+        rows[name.removeprefix("seq_")] = [
+            Recording.from_rows(name, frame, agent, position, where=table.where)
+        ]
+    return windowed(
+        rows,
+        windows=windows,
+        obs_len=obs_len,
+        pred_len=pred_len,
+        dataset="eth_original",
+        version=version_of("original ETH obsmat", others),
+        dt=DT,
+        average=tuple(rows) if len(rows) > 1 else (),
+        notes=(CREDIT,),
+    )

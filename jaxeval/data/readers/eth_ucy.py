@@ -1,0 +1,133 @@
+"""ETH/UCY in four columns (frame, id, x, y), with its leave-one-out splits."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from jaxeval.data.readers.download import fetch
+from jaxeval.data.readers.releases import Release, version_of
+from jaxeval.data.recording import Recording
+from jaxeval.data.scenes import Source
+from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.sources import read_table
+from jaxeval.data.windows import windowed
+from jaxeval.errors import InputError
+
+DT = 0.4
+SPLITS = ("train", "val", "test")
+TEST_RECORDINGS = {
+    "eth": ("biwi_eth",),
+    "hotel": ("biwi_hotel",),
+    "univ": ("students001", "students003"),
+    "zara1": ("crowds_zara01",),
+    "zara2": ("crowds_zara02",),
+}
+VERSION = "four-column ETH/UCY of Gupta et al."
+FAST_ETH = "Its eth recording is resampled and runs fast; eth_original has the true rate."
+CREDIT = (
+    "Data: ETH by Pellegrini et al. (ICCV 2009), UCY by Lerner et al. (CGF 2007), "
+    "in the four-column form of Gupta et al. (CVPR 2018)."
+)
+_URL = (
+    "https://raw.githubusercontent.com/StanfordASL/Trajectron-plus-plus/"
+    "1031c7bd1a444273af378c1ec1dcca907ba59830/experiments/pedestrians/raw/raw/all_data"
+)
+CHECKSUMS = {
+    "biwi_eth.txt": "cf8d3fd342a15f409ebc2a1fc76b91a0f06390bd21f1e11410f3859331ab082b",
+    "biwi_hotel.txt": "9caa771bb9153d6b809dd0916b6f86761b641e6bbb15e766c1de3133fbbb7fcf",
+    "crowds_zara01.txt": "1147a1962a09abfb86f28c6cddcac862e095a0cf129b3016385b69eacdd09d85",
+    "crowds_zara02.txt": "8a649d0f8c9ae75c87c4d23a85f892786b0aa30266e996c7be03e69dafff22ff",
+    "crowds_zara03.txt": "16b3e899932c4baacd07f45013d5b921f90bc5a29eb2b0fe42f4d7c904ac3108",
+    "students001.txt": "a6d87f278d94136fe39b8be91555487a29ac77259ae403b9dba2d5c18caf7b5b",
+    "students003.txt": "e25798b660634330aa89f8bb259425de720e84d0873902726c1d1f4ccff21d6c",
+    "uni_examples.txt": "61f432c0ab3070ed0ef150fbeabcd7baf839cab5495a46e6105bd747f0a092a7",
+}
+_RELEASES = {
+    "biwi_eth": Release(5492, "6cabfb3aa8d6", "21fbbde7046a", "d11041907683"),
+    "biwi_hotel": Release(6543, "b7968843cd12", "ca688984eaa4", "22b5277371e9"),
+    "crowds_zara01": Release(5153, "2200e1a6eb56", "5d0d5bbc8ede", "c8e867a71daf"),
+    "crowds_zara02": Release(9722, "0b225e2bbbee", "0464706826ce", "988667010712"),
+    "crowds_zara03": Release(5005, "c0f7b334a9e0", "e2602b921531", "51474e06e362"),
+    "students001": Release(21813, "6b6648fafab1", "54a088fd5ebe", "8b8c68806ec1"),
+    "students003": Release(17953, "c73cbb2f3754", "2a844ba7e06b", "30f2f163c5ee"),
+    "uni_examples": Release(2747, "9dc0c140cc49", "f265fc959302", "c9d699fed8d2"),
+}
+SCHEMA = Schema(
+    names={"frame": "frame_id", "id": "agent_id ped ped_id track_id", "x": "pos_x", "y": "pos_y"},
+    required=("frame", "id", "x", "y"),
+    by_position=("frame id x y",),
+)
+_TRAIN_SHARE = 0.8
+
+
+def read(
+    data: Path | None,
+    *,
+    windows: str = "complete",
+    obs_len: int = 8,
+    pred_len: int = 12,
+    split: str = "test",
+    test_scene: str | None = None,
+) -> Source:
+    """The five test sets, or one split of the fold that leaves `test_scene` out."""
+    if split not in SPLITS:
+        raise InputError(f"unknown split {split!r}: choose from {', '.join(SPLITS)}")
+    if test_scene not in TEST_RECORDINGS and (test_scene is not None or split != "test"):
+        raise InputError(f"test_scene must be one of {', '.join(TEST_RECORDINGS)}, not {test_scene}")
+    files = Files(data)
+    if not files.path.is_dir():
+        if test_scene is not None:
+            raise InputError(f"{data} is one recording, and a fold needs the folder of all eight")
+        rows = {"all": [files.read(files.path)]}
+    elif test_scene is None or split == "test":
+        rows = files.test_sets([test_scene] if test_scene else TEST_RECORDINGS)
+    else:
+        others = [name for name in _RELEASES if name not in TEST_RECORDINGS[test_scene]]
+        parts = [files.find(name).split_in_time(_TRAIN_SHARE) for name in others]
+        rows = {"all": [part[SPLITS.index(split)] for part in parts]}
+    return windowed(
+        rows,
+        windows=windows,
+        obs_len=obs_len,
+        pred_len=pred_len,
+        dataset="eth_ucy",
+        version=files.version(),
+        dt=DT,
+        average=tuple(rows) if len(rows) > 1 else (),
+        options={"split": split, "test_scene": test_scene},
+        notes=files.notes(),
+    )
+
+
+class Files:
+    """Reads recordings from a file, a folder or the download cache, and notes which are the pinned ones."""
+
+    def __init__(self, data: Path | None) -> None:
+        if not isinstance(data, Path | None):
+            raise InputError("eth_ucy reads files; arrays and data frames are the data set tracks")
+        self.path = data or fetch("eth_ucy", _URL, CHECKSUMS, CREDIT)
+        self._pinned: dict[str, bool] = {}
+
+    def test_sets(self, rows: Iterable[str] = TEST_RECORDINGS) -> dict[str, list[Recording]]:
+        return {row: [self.find(name) for name in TEST_RECORDINGS[row]] for row in rows}
+
+    def find(self, name: str) -> Recording:
+        for path in (self.path / f"{name}.txt", self.path / "eth_ucy" / f"{name}.txt"):
+            if path.is_file():
+                return self.read(path)
+        raise InputError(f"{self.path} has no {name}.txt")
+
+    def read(self, path: Path) -> Recording:
+        table = read_table(path, SCHEMA)
+        frame, agent, position = table.whole("frame"), table.whole("id"), table.points()
+        release = _RELEASES.get(path.stem)
+        values = np.column_stack([frame, agent, position])
+        self._pinned[path.stem] = release is not None and release.matches(values, path)
+        return Recording.from_rows(path.stem, frame, agent, position, where=table.where)
+
+    def version(self) -> str:
+        return version_of(VERSION, [name for name, pinned in self._pinned.items() if not pinned])
+
+    def notes(self) -> tuple[str, ...]:
+        return (CREDIT, FAST_ETH) if self._pinned.get("biwi_eth") else (CREDIT,)

@@ -1,0 +1,107 @@
+"""The UCY recordings as first published: .vsp files of control points, in pixels."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from jaxeval.data.readers.releases import find_files
+from jaxeval.data.recording import Recording, check_every
+from jaxeval.data.scenes import Source
+from jaxeval.data.tables.text_table import open_text
+from jaxeval.data.windows import windowed
+from jaxeval.errors import InputError
+from jaxeval.limits import check_limit
+
+FRAMES_PER_SECOND = 25
+MAX_SAMPLES = 10_000_000
+CREDIT = "Data: UCY by Lerner et al. (CGF 2007), interpolated linearly between annotated points."
+# From pixels to metres, as in every four-column UCY file.
+_USUAL_HOMOGRAPHY = np.array([[0.02104651, 0, 7.57676355], [0, 0.02386598, 6.87340224], [0, 0, 1]])
+
+
+def read(
+    data: Path | None, *, windows: str = "complete", obs_len: int = 8, pred_len: int = 12, every: int = 10
+) -> Source:
+    """Every .vsp file at each `every`-th video frame, in metres by the H.txt beside it if there is one."""
+    check_every(every)
+    files = find_files(data, "ucy_original", "*.vsp")
+    own = [name for name, path in files.items() if path.with_name("H.txt").is_file()]
+    usual = [name for name in files if name not in own]
+    scales = {"their own H.txt": own, "the four-column files' scale": usual}
+    return windowed(
+        {"all": [read_recording(name, path, every) for name, path in files.items()]},
+        windows=windows,
+        obs_len=obs_len,
+        pred_len=pred_len,
+        dataset="ucy_original",
+        version="original UCY splines",
+        dt=every / FRAMES_PER_SECOND,
+        options={"every": every},
+        notes=(CREDIT, *(f"In metres by {by}: {', '.join(names)}." for by, names in scales.items() if names)),
+    )
+
+
+def read_recording(name: str, path: Path, every: int) -> Recording:
+    """People are numbered from 1 in the file's order. Gaze gives away the future, so it is left out."""
+    frames, pixels, lines, total = [np.arange(0)], [np.empty((0, 2))], [], 0
+    for line, points in _splines(path):
+        x, y, frame = points.T
+        if (np.diff(frame) < 0).any():
+            raise InputError(f"{path}, line {line}: this spline's frames go backwards")
+        samples = range(int(np.ceil(frame[0] / every)), int(frame[-1] // every) + 1)
+        total += len(samples)
+        check_limit(total, MAX_SAMPLES, f"samples up to {path}, line {line}")
+        at = np.arange(samples.start, samples.stop) * every
+        frames.append(at)
+        pixels.append(np.stack([np.interp(at, frame, x), np.interp(at, frame, y)], axis=1))
+        lines.append(line)
+    if not total:
+        raise InputError(f"{path} has no spline with a frame that is a multiple of {every}")
+    agent = np.repeat(np.arange(len(frames)), [len(at) for at in frames])
+    projected = np.column_stack([np.concatenate(pixels), np.ones(total)]) @ _homography(path).T
+    return Recording.from_rows(
+        name,
+        np.concatenate(frames),
+        agent,
+        projected[:, :2] / projected[:, 2:],
+        where=lambda row: f"{path}, line {lines[agent[row] - 1]}",
+        stride=every,
+    )
+
+
+def _homography(annotation: Path) -> np.ndarray:
+    path = annotation.with_name("H.txt")
+    if not path.is_file():
+        return _USUAL_HOMOGRAPHY
+    with open_text(path) as file:
+        words = file.read().replace(",", " ").split()
+    with contextlib.suppress(ValueError):
+        matrix = np.array(words, float).reshape(3, 3)
+        if np.linalg.matrix_rank(matrix) == 3:
+            return matrix
+    raise InputError(f"{path} is not an invertible 3 by 3 matrix")
+
+
+def _splines(path: Path) -> Iterator[tuple[int, np.ndarray]]:
+    """Each spline's first line and its `[points, 3]` x, y and frame. Obstacles may follow them."""
+    with open_text(path) as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+
+        def take(count: int, what: str) -> tuple[int, list[float]]:
+            number, line = next(lines, (0, ""))
+            if not number:
+                raise InputError(f"{path} is empty or cut off: it ends where {what} should be")
+            words = line.split(" - ")[0].split()
+            with contextlib.suppress(ValueError):
+                values = [float(word) for word in words]
+                is_count = count > 1 or (len(values) == 1 and values[0] >= 0 and values[0].is_integer())
+                if len(values) == count and is_count and all(abs(value) < 2**53 for value in values):
+                    return number, values
+            raise InputError(f"{path}, line {number}: expected {what}, not {line.strip()[:60]!r}")
+
+        for _ in range(int(take(1, "the number of splines")[1][0])):
+            line, (count,) = take(1, "a number of control points")
+            if points := [take(4, "x, y, frame and gaze")[1][:3] for _ in range(int(count))]:
+                yield line, np.array(points)

@@ -1,0 +1,1 @@
+"""Evaluation on a live stream of detections."""

@@ -1,0 +1,5 @@
+"""The nuScenes prediction challenge: its ground truth and its submissions."""
+
+from jaxeval.nuscenes.submissions import read, read_predictions, write_submission
+
+__all__ = ["read", "read_predictions", "write_submission"]

@@ -1,0 +1,246 @@
+"""The additive state that turns per-agent errors into a report."""
+
+import dataclasses
+import functools
+import zipfile
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxeval.errors import InputError
+from jaxeval.files import StrPath, replacing
+from jaxeval.metrics.inputs import broadcasting
+from jaxeval.metrics.masked import Masked
+from jaxeval.metrics.reduction import reduce_together
+from jaxeval.protocols.sums import Count, Sum
+from jaxeval.results.report import ALL, Column, Report, Row
+
+NON_FINITE = "non_finite_agents"
+INVALID_PROBS = "agents_with_invalid_probabilities"
+LEFT_OUT = "agents_not_valid_at_the_horizon"
+_SAVED_FORMAT = 1
+_SAVED_LEAVES = ("sum_high", "sum_low", "count_high", "count_low")
+
+
+class Measurements(NamedTuple):
+    """A batch's results before they are added up.
+
+    Attributes:
+        scored: `[..., A]` the agents with a valid step.
+        metrics: By key: `[..., A]` for a metric over agents, `[...]` for one over scenes.
+        counters: `[..., A]` whole numbers by name, 0 for padding.
+        by_step: `[..., A, T]` distances, if the protocol reports them.
+    """
+
+    scored: Array
+    metrics: dict[str, Masked]
+    counters: dict[str, Array]
+    by_step: Masked | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What each entry of a tally's `[rows, entries]` arrays stands for.
+
+    Rows are everything, then each label of each slicing. Entries are the columns, the curve's steps,
+    the scenes, the agents and the counters.
+
+    Attributes:
+        optional: Pairs of a key and a counter. The key is reported only once one of them has counted
+            something, because it needs an input that callers may leave out.
+    """
+
+    fields: tuple[tuple[str, str], ...]
+    modes: int
+    dt: float
+    columns: tuple[Column, ...]
+    curve_steps: int
+    counters: tuple[str, ...]
+    optional: tuple[tuple[str, str], ...]
+    slices: tuple[tuple[str, tuple[str, ...]], ...]
+
+    @functools.cached_property
+    def row_names(self) -> list[str]:
+        return [ALL, *(f"{name}/{label}" for name, labels in self.slices for label in labels)]
+
+    @property
+    def means(self) -> int:
+        return len(self.columns) + self.curve_steps
+
+    def describe(self) -> str:
+        fields = "|".join(f"{name}:{value}" for name, value in self.fields)
+        return (
+            f"{fields} with {self.modes} modes"
+            + (f" by {dict(self.slices)}" if self.slices else "")
+            + " and errors by step" * bool(self.curve_steps)
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tally:
+    """Sums and counts, as an immutable pytree of four small arrays.
+
+    Get one from a protocol's `empty` or `tally`. Combine them with `merge`, or across devices with a
+    plain `psum`. Division comes last, so batch size, padding and order change nothing.
+    """
+
+    sums: Sum
+    counts: Count
+    layout: Layout = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def empty(cls, layout: Layout) -> "Tally":
+        rows, counted = len(layout.row_names), layout.means + 2 + len(layout.counters)
+        sums = Sum(*(jax.device_put(np.zeros((rows, layout.means), np.float32)) for _ in range(2)))
+        return cls(
+            sums, Count(*(jax.device_put(np.zeros((rows, counted), np.int32)) for _ in range(2))), layout
+        )
+
+    @classmethod
+    @broadcasting
+    def of(cls, layout: Layout, measured: Measurements, groups: Mapping[str, Array]) -> "Tally":
+        """Adds up one batch. A scene counts, whole, in each slice that has one of its scored agents."""
+        labelled = [jnp.ones_like(measured.scored)[None]]
+        for name, labels in layout.slices:
+            labelled.append(groups[name] == np.arange(len(labels)).reshape(-1, *[1] * groups[name].ndim))
+        in_row = jnp.concatenate(labelled)
+        scored = measured.scored
+        scene_rows = (in_row & scored).any(axis=-1)
+        members = {"agents": in_row, "scenes": scene_rows}
+
+        metrics = [(measured.metrics[column.key], members[column.over]) for column in layout.columns]
+        flags = [(metric.valid, rows) for metric, rows in metrics] + [
+            (scene_rows[0], scene_rows),
+            (scored, in_row),
+        ]
+        flags += [(measured.counters[name], in_row) for name in layout.counters]
+        count = _totals(flags, lambda stack: stack.astype(jnp.int32))
+        total = _totals([(metric.value, rows) for metric, rows in metrics], _in_two_parts)
+        if measured.by_step is not None:
+            curve, steps = _curve(measured.by_step, in_row)
+            total = jnp.concatenate([total, curve], axis=-1)
+            count = jnp.concatenate([count[:, : len(metrics)], steps, count[:, len(metrics) :]], axis=1)
+        return cls(Sum.of(*total), Count.of(count), layout)
+
+    def merge(self, other: "Tally") -> "Tally":
+        """The tally of both. Raises unless they come from the same protocol, modes and steps."""
+        if self.layout != other.layout:
+            raise InputError(
+                f"cannot merge a tally of {self.layout.describe()} with one of {other.layout.describe()}"
+            )
+        if self.sums.high.shape != other.sums.high.shape:
+            raise InputError(
+                f"cannot merge tallies of shapes {self.sums.high.shape} and {other.sums.high.shape}"
+            )
+        return _merge(self, other)
+
+    def compute(self) -> dict[str, float]:
+        """The means over everything, by key."""
+        return dict(self.report().rows[ALL].metrics)
+
+    def counter(self, name: str) -> int:
+        """One of the report's counters, such as "non_finite_agents", over everything."""
+        entry = self.layout.counters.index(name) - len(self.layout.counters)
+        return int(jax.device_get(self.counts).total()[..., 0, entry].sum())
+
+    def scalars(self, prefix: str = "") -> dict[str, float]:
+        """A flat dict for any logger: means, counts and counters, with slices as "slicing/label/key"."""
+        return {
+            f"{prefix}{'' if name == ALL else name + '/'}{key}": value
+            for name, row in self.report().rows.items()
+            for key, value in {
+                **row.metrics,
+                "scenes": row.scenes,
+                "agents": row.agents,
+                **row.counters,
+            }.items()
+        }
+
+    def report(self) -> Report:
+        """The means with their counts, units, slices and signature. Stacked tallies are summed."""
+        layout, (sums, counts) = self.layout, jax.device_get((self.sums, self.counts))
+        stacked = tuple(range(sums.high.ndim - 2))
+        total, count = sums.total().sum(stacked), counts.total().sum(stacked)
+        with np.errstate(invalid="ignore"):
+            mean = total / count[:, : layout.means]
+        names = [
+            *(column.key for column in layout.columns),
+            *range(layout.curve_steps + 2),
+            *layout.counters,
+        ]
+        counted = dict(zip(names, count[0], strict=True))
+        absent = {key for key, counter in layout.optional if not counted[key] and not counted.get(counter)}
+        shown = {index: column for index, column in enumerate(layout.columns) if column.key not in absent}
+        rows = {}
+        for name, means, numbers in zip(layout.row_names, mean.tolist(), count.tolist(), strict=True):
+            scenes, agents, *counters = numbers[layout.means :]
+            rows[name] = Row(
+                scenes,
+                agents,
+                metrics={column.key: means[index] for index, column in shown.items()},
+                counts={column.key: numbers[index] for index, column in shown.items()},
+                counters=dict(zip(layout.counters, counters, strict=True)),
+                error_by_step=means[len(layout.columns) :],
+            )
+        return Report(dict(layout.fields), list(shown.values()), rows, dt=layout.dt)
+
+    def save(self, path: StrPath) -> None:
+        """Writes an .npz file that `restore` reads. Any pytree checkpointer works too."""
+        leaves = dict(zip(_SAVED_LEAVES, jax.device_get([*self.sums, *self.counts]), strict=True))
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            np.savez(file, format_version=_SAVED_FORMAT, layout=self.layout.describe(), **leaves)
+
+    def restore(self, path: StrPath) -> "Tally":
+        """The saved tally, which must be of this one's kind: `protocol.empty(...).restore(path)`."""
+        try:
+            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as saved:
+                version, described = int(saved["format_version"]), str(saved["layout"])
+                leaves = [jax.device_put(saved[name]) for name in _SAVED_LEAVES]
+        except (KeyError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(f"{path} is not a saved tally ({error})") from error
+        if version != _SAVED_FORMAT:
+            raise InputError(f"{path} has format version {version}, and this jaxeval reads {_SAVED_FORMAT}")
+        if described != self.layout.describe():
+            raise InputError(f"{path} holds a tally of {described}, not of {self.layout.describe()}")
+        return Tally(Sum(*leaves[:2]), Count(*leaves[2:]), self.layout)
+
+
+@jax.jit
+def _merge(left: Tally, right: Tally) -> Tally:
+    return Tally(left.sums.plus(right.sums), left.counts.plus(right.counts), left.layout)
+
+
+def _totals(entries: list[tuple[Array, Array]], convert: Callable[[Array], Array]) -> Array:
+    """`[..., rows, entries]`: each entry's `values [*items]`, summed over its `members [rows, *items]`.
+
+    Entries are stacked, and each distinct array once, since every separate sum is a kernel to compile.
+    """
+    sums: dict[tuple[int, int], Array] = {}
+    for members in {id(members): members for _, members in entries}.values():
+        distinct = {(id(values), id(rows)): values for values, rows in entries if rows is members}
+        stack = jnp.expand_dims(convert(jnp.stack(list(distinct.values()))), -members.ndim)
+        stack = stack if len(members) == 1 else jnp.where(members, stack, 0)
+        summed = stack.sum(tuple(range(1 - members.ndim, 0)), dtype=stack.dtype)
+        sums |= zip(distinct, jnp.unstack(summed, axis=-2), strict=True)
+    return jnp.stack([sums[id(values), id(rows)] for values, rows in entries], axis=-1)
+
+
+def _in_two_parts(stack: Array) -> Array:
+    return Sum.split(stack.astype(jnp.float32), tuple(range(1, stack.ndim)))
+
+
+def _curve(by_step: Masked, members: Array) -> tuple[Array, Array]:
+    """Each step's sum in two parts, `[2, rows, T]`, and its count, `[rows, T]`."""
+    read = members[..., None] & by_step.valid
+    per_scene = reduce_together(
+        (jnp.where(read, by_step.value, 0).astype(jnp.float32), lax.add),
+        (read.astype(jnp.int32), lax.add),
+        axis=-2,
+    )
+    scenes = tuple(range(1 - members.ndim, -1))
+    return Sum.split(per_scene[0], scenes).sum(scenes), per_scene[1].sum(scenes, dtype=jnp.int32)

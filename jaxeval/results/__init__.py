@@ -1,0 +1,1 @@
+"""Results as typed values, and their text, Markdown, LaTeX and HTML."""

@@ -1,0 +1,217 @@
+"""Reads Scenario and tf.Example records into the same arrays."""
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxeval.errors import InputError
+from jaxeval.files import StrPath
+from jaxeval.limits import MAX_AGENTS, MAX_STEPS, check_limit
+from jaxeval.waymo.files.messages import parse, text
+from jaxeval.waymo.files.records import DamagedRecord, read_records
+from jaxeval.waymo.files.states import COLUMNS, decode_states
+
+MAX_SCENARIO_ID_CHARACTERS = 64  # Waymo's have 16, and matching holds one for each agent
+
+_LARGEST_VALUE = 1e15  # float32 holds its square
+_EXAMPLE_COLUMNS = ("x", "y", "length", "width", "bbox_yaw", "velocity_x", "velocity_y")
+# A scenario_id field of Waymo's usual form, to be found in a record too damaged to parse.
+_ID_FIELD = re.compile(rb"\x2a\x10([0-9a-f]{16})|\x2a\x0f([0-9a-f]{15})")
+
+
+@dataclasses.dataclass(frozen=True)
+class Scenario:
+    """Every track of one record. Invalid states keep what the record holds, which metrics read."""
+
+    scenario_id: str
+    object_id: np.ndarray  # [A]
+    object_type: np.ndarray  # [A] 1 vehicle, 2 pedestrian, 3 cyclist, 4 other
+    states: np.ndarray  # [A, T, 7] float64: x, y, length, width, heading, velocity x and y
+    valid: np.ndarray  # [A, T]
+    to_predict: np.ndarray  # rows of the tracks to predict
+    where: str  # the file and the scenario, for messages
+
+
+def record_files(path: StrPath) -> list[Path]:
+    """`path` itself, or the files in that folder whose names hold "tfrecord", in order."""
+    path = Path(path)
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"{path} does not exist")
+    files = sorted(
+        file
+        for file in path.iterdir()
+        if "tfrecord" in file.name.lower() and not file.name.startswith(".") and file.is_file()
+    )
+    if not files:
+        raise InputError(f"{path} holds no *.tfrecord* file. Give the folder of one split")
+    return files
+
+
+def read_scenarios(path: StrPath) -> Iterator[Scenario]:
+    """Yields the scenarios of a TFRecord file or a folder of them, holding one at a time."""
+    first_seen: dict[str, Path] = {}
+    for file in record_files(path):
+        scenario = None
+        try:
+            for number, payload in enumerate(read_records(file)):
+                scenario = parse_record(payload, file, number)
+                if scenario.scenario_id in first_seen:
+                    earlier = first_seen[scenario.scenario_id]
+                    raise InputError(f"{scenario.where} is repeated; it is also in {earlier}")
+                first_seen[scenario.scenario_id] = file
+                yield scenario
+        except DamagedRecord as damage:
+            raise InputError(f"{damage}{_whereabouts(damage.payload, scenario)}") from None
+        if scenario is None:
+            raise InputError(f"{file} is empty")
+
+
+def _whereabouts(payload: bytes, previous: Scenario | None) -> str:
+    """Names the scenario of a damaged record, as far as it can be known."""
+    try:
+        name = parse("Scenario", payload, "").scenario_id
+    except InputError:
+        name = b""
+    if not name and (found := _ID_FIELD.search(payload)):
+        name = found[1] or found[2]
+    clues = [f"it seems to be scenario {text(name[:64])!r}"] if name else []
+    if previous is not None:
+        clues.append(f"the last good scenario is {previous.scenario_id!r}")
+    return f" ({'; '.join(clues)})" if clues else ""
+
+
+def parse_record(payload: bytes, file: object = "record", number: int = 0) -> Scenario:
+    """Reads one serialized Scenario or tf.Example. `file` and `number` are for messages."""
+    record = f"{file}: record {number}"
+    message = parse("Scenario", payload, record)
+    # A tf.Example has the one field, 1, that a Scenario uses for its timestamps.
+    if message.tracks or message.scenario_id:
+        scenario = _from_scenario(message, file, record)
+    else:
+        scenario = _from_example(parse("Example", payload, record), file, record)
+    check_limit(len(scenario.scenario_id), MAX_SCENARIO_ID_CHARACTERS, f"characters in the id of {record}")
+    _check(scenario)
+    return scenario
+
+
+def _from_scenario(message: Any, file: object, record: str) -> Scenario:
+    if not (name := text(message.scenario_id)):
+        raise InputError(f"{record} has no scenario_id")
+    where = f"{file}: scenario {name!r}"
+    agents = len(message.tracks)
+    steps = len(message.tracks[0].states) if agents else 0
+    _check_size(agents, steps, where)
+    states: list[bytes] = []
+    ids, types = [], []
+    for track in message.tracks:
+        serialized = track.states
+        if len(serialized) != steps:
+            raise InputError(
+                f"{where}: object {track.id} has {len(serialized)} states, "
+                f"but object {message.tracks[0].id} has {steps}"
+            )
+        states += serialized[:]
+        ids.append(track.id)
+        types.append(track.object_type)
+    columns, valid = decode_states(states, where)
+    return Scenario(
+        scenario_id=name,
+        object_id=np.array(ids, np.int64),
+        object_type=np.array(types, np.int64),
+        states=columns.reshape(agents, steps, len(COLUMNS)),
+        valid=valid.reshape(agents, steps),
+        to_predict=np.array([t.track_index for t in message.tracks_to_predict], np.int64),
+        where=where,
+    )
+
+
+def _from_example(message: Any, file: object, record: str) -> Scenario:
+    features = {text(entry.key): entry for entry in message.features.feature}
+    where = record
+
+    def values(key: str) -> Any:
+        if key not in features:
+            raise InputError(f"{where} is neither a Scenario nor a Waymo tf.Example: no {key}")
+        feature = parse("Feature", features[key].value, f"{where}: {key}")
+        if key == "scenario/id":
+            return b"".join(feature.bytes_list.value)
+        return np.asarray(feature.float_list.value or feature.int64_list.value)
+
+    name = text(values("scenario/id"))
+    where = f"{file}: scenario {name!r}"
+    ids = values("state/id")
+    agents = len(ids)
+
+    def by_agent(key: str, steps: int | None = None) -> np.ndarray:
+        flat = values(key)
+        width = len(flat) // max(agents, 1) if steps is None else steps
+        if len(flat) != agents * width:
+            raise InputError(f"{where}: {key} has {len(flat)} values for {agents} agents")
+        return np.reshape(flat, (agents, width))
+
+    # The test split has no future.
+    parts = ["past", "current", *["future"] * ("state/future/valid" in features)]
+    flags = {part: by_agent(f"state/{part}/valid") > 0 for part in parts}
+    valid = np.concatenate(list(flags.values()), axis=1)
+    _check_size(agents, valid.shape[1], where)
+    states = np.empty((len(COLUMNS), *valid.shape))
+    for column, key in zip(states, _EXAMPLE_COLUMNS, strict=True):
+        pieces = [by_agent(f"state/{part}/{key}", flags[part].shape[1]) for part in parts]
+        np.concatenate(pieces, axis=1, out=column)
+    types = by_agent("state/type", 1)[:, 0]
+    if not (np.abs(np.concatenate([ids, types])) < 2**31).all():
+        raise InputError(f"{where}: state/id and state/type must hold 32-bit whole numbers")
+    wanted = by_agent("state/tracks_to_predict", 1)[:, 0] > 0
+    real = valid.any(1) | wanted
+    _check_size(int(real.sum()), valid.shape[1], where)
+    return Scenario(
+        scenario_id=name,
+        object_id=ids[real].astype(np.int64),
+        object_type=types[real].astype(np.int64),
+        states=states[:, real].transpose(1, 2, 0),
+        valid=valid[real],
+        to_predict=np.flatnonzero(wanted[real]),
+        where=where,
+    )
+
+
+def _check_size(agents: int, steps: int, where: str) -> None:
+    if not (0 < agents <= MAX_AGENTS and 0 < steps <= MAX_STEPS):
+        raise InputError(
+            f"{where} has {agents} tracks of {steps} states; expected 1 to {MAX_AGENTS} tracks "
+            f"of 1 to {MAX_STEPS}"
+        )
+
+
+def _check(scenario: Scenario) -> None:
+    where, ids, rows = scenario.where, scenario.object_id, scenario.to_predict
+    if (repeated := first_repeated(ids.tolist())) is not None:
+        raise InputError(f"{where} holds object {repeated} more than once")
+    if len(outside := rows[(rows < 0) | (rows >= len(ids))]):
+        raise InputError(
+            f"{where}: tracks_to_predict has track_index {outside[0]}, which points to no object "
+            f"(there are {len(ids)} tracks)"
+        )
+    if (repeated := first_repeated(ids[rows].tolist())) is not None:
+        raise InputError(f"{where}: tracks_to_predict names object {repeated} more than once")
+    if len(unseen := rows[~scenario.valid[rows].any(1)]):
+        raise InputError(f"{where}: object {ids[unseen[0]]} is to be predicted but is never valid")
+    if not -_LARGEST_VALUE < scenario.states.min() <= scenario.states.max() < _LARGEST_VALUE:
+        broken = np.argwhere(scenario.valid & ~(np.abs(scenario.states) < _LARGEST_VALUE).all(-1))
+        if len(broken):
+            row, step = broken[0]
+            raise InputError(f"{where}: object {ids[row]} has NaN or an impossible value in state {step}")
+
+
+def first_repeated(items: list[Any]) -> Any:
+    """The first item that occurs twice, or None."""
+    if len(set(items)) == len(items):
+        return None
+    return next(item for item, count in Counter(items).items() if count > 1)

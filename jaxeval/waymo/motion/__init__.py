@@ -1,0 +1,1 @@
+"""Waymo's motion metrics, which need no protobuf."""

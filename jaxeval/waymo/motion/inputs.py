@@ -1,0 +1,103 @@
+"""The official op's arrays, and their checks."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxeval.errors import InputError
+from jaxeval.waymo.motion.config import MotionConfig
+from jaxeval.waymo.motion.truth import STATE_COLUMNS, Truth, cut_truth
+
+
+class MotionArrays(NamedTuple):
+    """The op's seven arrays and a mask of modes, all NumPy's or all JAX's."""
+
+    prediction_trajectory: Any
+    prediction_score: Any
+    ground_truth_trajectory: Any
+    ground_truth_is_valid: Any
+    prediction_ground_truth_indices: Any
+    prediction_ground_truth_indices_mask: Any
+    object_type: Any
+    mode_valid: Any
+
+    def check_shapes(self, config: MotionConfig) -> None:
+        """Raises unless the shapes agree with each other and with `config`. Nothing broadcasts."""
+        pred, tracks = self.prediction_trajectory.shape, self.ground_truth_trajectory.shape
+        if len(pred) != 6 or len(tracks) != 4:
+            raise InputError(
+                "Expected prediction_trajectory [scenarios, groups, modes, members, points, 2] and "
+                f"ground_truth_trajectory [scenarios, agents, steps, 7]; got {pred} and {tracks}"
+            )
+        (scenarios, groups, modes, members), agents = pred[:4], tracks[1]
+        if pred[4] != config.points:
+            raise InputError(
+                f"prediction_trajectory has shape {pred}: {pred[4]} points for each object of "
+                f"every scenario, expected {config.points} "
+                f"({config.prediction_steps_per_second} a second, none for the current time)"
+            )
+        expected = MotionArrays(
+            (scenarios, groups, modes, members, config.points, 2),
+            (scenarios, groups, modes),
+            (scenarios, agents, config.track_steps, STATE_COLUMNS),
+            (scenarios, agents, config.track_steps),
+            (scenarios, groups, members),
+            (scenarios, groups, members),
+            (scenarios, agents),
+            (scenarios, groups, modes),
+        )
+        for name, array, shape in zip(self._fields, self, expected, strict=True):
+            if array is not None and array.shape != shape:
+                raise InputError(f"{name} has shape {array.shape}, expected {shape}")
+        if 0 in (modes, members, agents):
+            raise InputError(f"Shapes {pred} and {tracks} leave no mode, member or agent")
+        if (dtype := self.prediction_ground_truth_indices.dtype).kind not in "iu":
+            raise InputError(f"prediction_ground_truth_indices must hold integers, not {dtype}")
+
+    def truth(self, config: MotionConfig) -> Truth:
+        """The ground truth that the metrics read."""
+        return cut_truth(
+            config,
+            self.ground_truth_trajectory,
+            _flags(self.ground_truth_is_valid),
+            self.prediction_ground_truth_indices,
+            _flags(self.prediction_ground_truth_indices_mask),
+            self.object_type,
+        )
+
+    def counted(self) -> Any:
+        """Which modes exist, [B, M, K]."""
+        if self.mode_valid is None:
+            return np.ones(self.prediction_score.shape, bool)
+        return _flags(self.mode_valid)
+
+
+def _flags(mask: Any) -> Any:
+    # tf.Example records fill their integer flags with -1.
+    return mask if mask.dtype == bool else mask > 0
+
+
+def scenario_names(arrays: MotionArrays, scenario_id: Any, object_id: Any) -> list[Any]:
+    """Checks that ids are unique, and returns what to call each scenario in a message."""
+    scenarios = len(arrays.object_type)
+    names = np.arange(scenarios) if scenario_id is None else np.asarray(scenario_id)
+    if names.shape != (scenarios,):
+        raise InputError(f"scenario_id has shape {names.shape}, expected {(scenarios,)}")
+    if repeated := _repeated(names):
+        raise InputError(f"scenario_id holds scenario {repeated[0]!r} more than once")
+    if object_id is not None:
+        ids, shape = np.asarray(object_id), arrays.object_type.shape
+        if ids.shape != shape:
+            raise InputError(f"object_id has shape {ids.shape}, expected {shape}")
+        for name, row, valid in zip(names.tolist(), ids, arrays.ground_truth_is_valid, strict=True):
+            if repeated := _repeated(row[_flags(valid).any(-1)]):
+                raise InputError(f"Scenario {name!r} holds object {repeated[0]} more than once")
+    return list(names.tolist())
+
+
+def _repeated(ids: np.ndarray) -> list[Any]:
+    items = ids.tolist()
+    if len(set(items)) == len(items):
+        return []
+    return [item for item, count in Counter(items).items() if count > 1]

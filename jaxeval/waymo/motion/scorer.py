@@ -1,0 +1,109 @@
+"""Waymo's metrics for `jaxeval.evaluate`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxeval.data.scenes import Info
+from jaxeval.data.store.batch import Batch
+from jaxeval.errors import InputError
+from jaxeval.evaluation.scorer import Scores
+from jaxeval.forecast import Forecast
+from jaxeval.metrics.inputs import check_shape
+from jaxeval.results.report import Report
+from jaxeval.waymo.motion.batches import CHALLENGE, SAMPLED, batch_truth
+from jaxeval.waymo.motion.config import MotionConfig
+from jaxeval.waymo.motion.groups import GroupScores, score_groups
+from jaxeval.waymo.motion.report import motion_report
+from jaxeval.waymo.motion.state import MotionState
+from jaxeval.waymo.motion.tables import group_values
+from jaxeval.waymo.motion.truth import Truth
+
+MOTION, INTERACTION = "waymo", "waymo_interaction"
+_SET_BY_THE_RECORDS = (
+    "track_steps_per_second",
+    "prediction_steps_per_second",
+    "track_history_samples",
+    "track_future_samples",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class WaymoScorer:
+    """The protocol of prepared Waymo data.
+
+    Attributes:
+        config: Its horizons, thresholds and modes may differ from the challenge's.
+        joint: Score each scenario's two agents together, as the interaction challenge does.
+    """
+
+    config: MotionConfig = CHALLENGE
+    joint: bool = False
+
+    multi_agent, neighbours = False, False
+    context = True  # every agent is an obstacle
+
+    @classmethod
+    def of(cls, info: Info, chosen: Any = None, *, joint: bool = False) -> "WaymoScorer":
+        """For a protocol's name, a configuration or a scorer. `joint` says that the forecasts are."""
+        if (info.dataset, info.windows) != ("waymo", "challenge"):
+            raise InputError(
+                f"Waymo's metrics need waymo data with challenge windows, not {info.dataset} data with "
+                f"{info.windows} windows"
+            )
+        if isinstance(chosen, str):
+            if chosen not in (MOTION, INTERACTION):
+                raise InputError(f"unknown protocol {chosen!r}: Waymo's are {MOTION} and {INTERACTION}")
+            chosen = cls(joint=joint or chosen == INTERACTION)
+        elif not isinstance(chosen, cls):
+            chosen = cls(chosen, joint)
+        config = MotionConfig.of(chosen.config)
+        for name in _SET_BY_THE_RECORDS:
+            if getattr(config, name) != (fixed := getattr(CHALLENGE, name)):
+                raise InputError(f"{name} is {fixed} for prepared data; motion_metrics takes any other")
+        return cls(config, chosen.joint)
+
+    def inputs(self, batch: Batch) -> Truth:
+        return batch_truth(batch, joint=self.joint)
+
+    def empty(self, modes: int) -> None:
+        """Nothing is added up before the end."""
+
+    def score(self, forecast: Forecast, truth: Truth) -> Scores:
+        """Takes 80 steps at 10 Hz, or a submission's 16 points. Modes without `probs` all tie."""
+        positions, probs, mode_valid = forecast.positions, forecast.probs, forecast.mode_valid
+        per_mode = positions.shape[:3]
+        for name, array in (("probs", probs), ("mode_valid", mode_valid)):
+            check_shape(name, array, per_mode, f"positions of shape {positions.shape}")
+        if positions.shape[3] != self.config.points:
+            positions = positions[:, :, :, SAMPLED]
+        member = (jnp.arange(per_mode[0])[:, None, None], truth.index)
+        scores = (jnp.ones(per_mode) if probs is None else probs)[member]  # [S, M, N, K]
+        counted = (jnp.ones(per_mode, bool) if mode_valid is None else mode_valid.astype(bool))[member]
+        # A pair's mode has one score; members that disagree leave it with none.
+        score = jnp.where(jnp.isclose(scores, scores[:, :, :1], atol=0).all(2), scores[:, :, 0], jnp.nan)
+        groups = score_groups(self.config, positions[member].swapaxes(2, 3), score, counted.all(2), truth)
+
+        def by_agent(values: Array, default: Any) -> Array:
+            slot = jnp.where(truth.is_member, truth.index, per_mode[1])
+            return jnp.full(per_mode[:2], default).at[member[0], slot].set(values[..., None], mode="drop")
+
+        fault = "has a forecast that is not finite" + " or scores unlike its partner's" * self.joint
+        # The leaderboard's mean is over types and horizons, so its interval needs each of them apart.
+        per_agent = {"group_type": by_agent(groups.object_type, 0)}
+        for name, (value, measured) in group_values(groups).items():
+            per_agent[name] = by_agent(jnp.mean(value, axis=-1, where=measured), jnp.nan)
+            for step, seconds in enumerate(self.config.horizons_s):
+                at_horizon = jnp.where(measured[..., step], value[..., step], jnp.nan)
+                per_agent[f"{name}@{seconds:g}s"] = by_agent(at_horizon, jnp.nan)
+        samples = groups, truth.is_member.sum(2, dtype=jnp.int8)
+        return Scores(None, samples, {fault: by_agent(groups.non_finite, False)}, per_agent)
+
+    def report(self, additive: None, samples: Sequence[tuple[GroupScores, Any]]) -> tuple[Report, int]:
+        parts, members = zip(*samples, strict=True)
+        name = INTERACTION if self.joint else MOTION
+        report = motion_report(MotionState(parts, None, self.config), members, name)
+        return report, sum(int(count.sum()) for count in members)

@@ -1,0 +1,65 @@
+"""The part of the ground truth that the metrics read, cut from whole tracks."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxeval.waymo.motion.config import MotionConfig
+
+# Columns of a state, in the official op's order.
+POSITION, SIZE, HEADING, VELOCITY = slice(0, 2), slice(2, 4), 4, slice(5, 7)
+STATE_COLUMNS = 7
+
+
+class Truth(NamedTuple):
+    """B scenarios of A agents, with M groups of N members and P predicted points."""
+
+    index: Any  # [B, M, N] each member's row among the agents
+    is_member: Any  # [B, M, N]
+    bad_index: Any  # [B, M, N] the row is out of range, or its agent has no valid state
+    object_type: Any  # [B, M, N]
+    current: Any  # [B, M, N, 7]
+    last: Any  # [B, M, N, 7] the last valid state of the future, at the full track rate
+    has_class: Any  # [B, M, N] both of those states are valid
+    future: Any  # [B, M, N, P, 7]
+    future_valid: Any  # [B, M, N, P]
+    obstacles: Any  # [B, A, P, 7]
+    obstacle_valid: Any  # [B, A, P]
+
+    def map_states(self, change: Callable[[Any], Any]) -> "Truth":
+        """Applies `change` to each of the arrays that hold states."""
+        names = ("current", "last", "future", "obstacles")
+        return self._replace(**{name: change(getattr(self, name)) for name in names})
+
+
+def cut_truth(
+    config: MotionConfig, tracks: Any, valid: Any, indices: Any, is_member: Any, object_type: Any
+) -> Truth:
+    """Selects the states that are read, which are about a fifth of `tracks` [B, A, T, 7].
+
+    The arrays are all NumPy's or all JAX's. Cutting on the host spares most of the copy to the
+    device, which would otherwise take longer than the metrics.
+    """
+    xp = tracks.__array_namespace__()
+    now, sampled = config.track_history_samples, config.sampled
+    scenarios, agents, steps = valid.shape
+    in_range = (indices >= 0) & (indices < agents)
+    index = xp.where(is_member & in_range, indices, 0).astype(np.int32)
+    member = (np.arange(scenarios)[:, None, None], index)
+    member_valid = valid[member]
+    last = xp.where(member_valid, np.arange(steps, dtype=np.int32), 0).max(-1)
+    obstacles = tracks[:, :, sampled]
+    return Truth(
+        index=index,
+        is_member=is_member,
+        bad_index=is_member & ~(in_range & member_valid.any(-1)),
+        object_type=object_type[member].astype(np.int32),
+        current=tracks[:, :, now][member],
+        last=tracks[(*member, last)],
+        has_class=member_valid[..., now] & (last > now),
+        future=obstacles[member],
+        future_valid=member_valid[..., sampled],
+        obstacles=obstacles,
+        obstacle_valid=valid[:, :, sampled] & valid[:, :, now, None],
+    )
