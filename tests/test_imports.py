@@ -9,7 +9,7 @@ import jaxeval
 from jaxeval.errors import require
 
 PACKAGE = Path(jaxeval.__file__).parent
-_PLUMBING = {"errors", "files", "limits", "progress", "kinematics", "version"}
+_PLUMBING = {"arrays", "errors", "files", "limits", "progress", "kinematics", "version"}
 MAY_IMPORT = {
     "metrics": set(),
     "data": set(),

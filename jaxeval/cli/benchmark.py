@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from jaxeval.cli import options, output
+from jaxeval.cli import data_flags, options, output, scoring
 
 
 def define(values: flags.FlagValues) -> None:
@@ -10,7 +10,7 @@ def define(values: flags.FlagValues) -> None:
         "constant_velocity, linear, sampled_constant_velocity, module:function or module:factory:ARGUMENT."
     )
     flags.DEFINE_string("predictor", "constant_velocity", predictors, values)
-    options.define_data(values)
+    data_flags.define(values)
     options.define_scoring(values)
     output.define(values)
     flags.DEFINE_bool("latency", False, "Also time the predictor, one scene at a time.", values)
@@ -22,8 +22,9 @@ def run(values: flags.FlagValues) -> None:
 
     output.check_destinations(values)
     predictor = options.load_predictor(values.predictor)
-    data = options.load_data(values, context=values.latency or reads_neighbours(predictor))
+    data = data_flags.load(values, context=values.latency or reads_neighbours(predictor))
     extras = {"latency": latency(predictor, data, seed=values.seed)} if values.latency else {}
-    output.evaluate_and_deliver(values, values.predictor, predictor, data, **extras)
+    report = scoring.evaluated(values, values.predictor, predictor, data, **extras)
+    output.deliver(values, values.predictor, report, predictor, data)
     if values.latency:
         print(f"\n{latency_table(extras['latency'])}")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from absl import flags
 
-from jaxeval.cli import options, output
+from jaxeval.cli import data_flags, options, output, prediction_flags, scoring
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
@@ -13,7 +13,8 @@ def define(values: flags.FlagValues) -> None:
     models = "Two or more predictors or prediction files, separated by commas. The first is the reference."
     flags.DEFINE_list("models", [], models, values)
     flags.DEFINE_list("names", [], "What to call the models in tables and pictures.", values)
-    options.define_data(values)
+    data_flags.define(values)
+    prediction_flags.define(values)
     options.define_scoring(values)
     output.define(values, always_intervals=True)
 
@@ -21,7 +22,6 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     from jaxeval.baselines import BASELINES
     from jaxeval.comparison.compare import MAX_MODELS
-    from jaxeval.data.prediction_files import read_predictions
     from jaxeval.evaluation.forecaster import reads_neighbours
 
     given = [model for model in options.required(values, "models") if model]
@@ -35,12 +35,12 @@ def run(values: flags.FlagValues) -> None:
     output.check_destinations(values, files)
 
     predictors = {model: options.load_predictor(model) for model in given if model not in files}
-    data = options.load_data(values, context=any(map(reads_neighbours, predictors.values())))
+    data = data_flags.load(values, context=any(map(reads_neighbours, predictors.values())))
     models, reports = {}, {}
     for name, source in sources.items():
-        model = read_predictions(source, data) if source in files else predictors[source]
+        model = prediction_flags.read(values, source, data) if source in files else predictors[source]
         try:
-            reports[name] = output.evaluated(values, name, model, data)
+            reports[name] = scoring.evaluated(values, name, model, data)
         except InputError as error:
             raise InputError(str(error) if source in str(error) else f"{name}: {error}") from error
         if values.html:  # otherwise only one file's forecasts are in memory at a time

@@ -64,10 +64,7 @@ def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> 
         Bootstrap(**_bootstrap_options(values))
 
 
-def evaluate_and_deliver(
-    values: flags.FlagValues, name: str, model: Any, data: "Dataset", **extras: Any
-) -> None:
-    report = evaluated(values, name, model, data, **extras)
+def deliver(values: flags.FlagValues, name: str, report: "Report", model: Any, data: "Dataset") -> None:
     report = dataclasses.replace(report, notes=[*report.notes, f"model: {name}"])
     result: Report | Comparison = report
     if _resamples(values):
@@ -81,12 +78,8 @@ def evaluate_and_deliver(
     write_files(values, result, {name: model}, data)
 
 
-def evaluated(values: flags.FlagValues, name: str, model: Any, data: "Dataset", **extras: Any) -> "Report":
-    from jaxeval.evaluation.loop import evaluate
-
-    per_agent = bool(_resamples(values) or values.per_agent or values.html)
-    report = evaluate(model, data, per_agent=per_agent, **options.scoring_options(values, data))
-    return dataclasses.replace(report, extras={**report.extras, "model": name, **extras})
+def needs_per_agent(values: flags.FlagValues) -> bool:
+    return bool(_resamples(values) or values.per_agent or values.html)
 
 
 def compared(values: flags.FlagValues, reports: Mapping[str, "Report"]) -> "Comparison":

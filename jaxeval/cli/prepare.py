@@ -2,17 +2,17 @@
 
 from absl import flags
 
-from jaxeval.cli import options
+from jaxeval.cli import data_flags, options
 from jaxeval.errors import printable
 
 
 def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("out", None, "The folder to write. Only prepared data is ever replaced.", values)
-    options.define_data(values)
+    data_flags.define(values)
 
 
 def run(values: flags.FlagValues) -> None:
-    data = options.load_data(values, out=options.required(values, "out"))
+    data = data_flags.load(values, out=options.required(values, "out"))
     info = data.info
     summary = (
         f"{values.out}: {len(data)} scenes and {data.agent_count} scored agents of {info.dataset} "
