@@ -8,6 +8,13 @@ class InputError(ValueError):
     """A file, array or option is wrong. The message says which, and where."""
 
 
+class WriteError(OSError):
+    """A file could not be written. It has the `filename`, the cause as `strerror`, and any `errno`."""
+
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}"
+
+
 class MissingExtraError(ImportError):
     """A feature needs a package that only an extra installs."""
 

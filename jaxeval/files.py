@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxeval.errors import InputError
+from jaxeval.errors import InputError, WriteError
 
 StrPath = str | os.PathLike[str]
 
@@ -23,6 +23,19 @@ def check_writable(path: StrPath) -> None:
         raise InputError(f"cannot write {path}: it is a folder")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+@contextlib.contextmanager
+def naming_failure(path: StrPath) -> Iterator[None]:
+    """Gives an `OSError` in the block, such as a full disk, a message with `path` and the cause."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        # NumPy reports a short write with its counts alone.
+        cause = os.strerror(error.errno) if error.errno else f"the disk or the quota is full ({error})"
+        raise WriteError(error.errno, cause, os.fspath(path)) from error
 
 
 @contextlib.contextmanager

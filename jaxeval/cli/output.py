@@ -3,6 +3,7 @@
 What only a flag needs is imported when that flag is given, so that a plain run starts as fast as it can.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -72,10 +73,27 @@ def deliver(values: flags.FlagValues, name: str, report: "Report", model: Any, d
         found = result.to_dict()
         further = {"intervals": found["intervals"][name], "bootstrap": found["bootstrap"]}
         report = dataclasses.replace(report, extras={**report.extras, **further})
-    print(result)
+    show(str(result))
     if values.json:
         report.save(values.json)
     write_files(values, result, {name: model}, data)
+
+
+def deliver_comparison(
+    values: flags.FlagValues, reports: Mapping[str, "Report"], models: Mapping[str, Any], data: "Dataset"
+) -> None:
+    """Compares the reports, prints the result and writes the files that the flags name."""
+    result = compared(values, reports)
+    show(str(result))
+    if values.json:
+        result.save(values.json)
+    write_files(values, result, models, data)
+
+
+def show(text: str) -> None:
+    """Prints results. If standard output is closed or full, the run goes on and writes its files."""
+    with contextlib.suppress(OSError):
+        print(text, flush=True)
 
 
 def needs_per_agent(values: flags.FlagValues) -> bool:
