@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxeval.data.discovery import Found, named, search
 from jaxeval.data.tables.parquet import arrow, codes, numbers, read_columns
 from jaxeval.data.unitraj import AGENT_TYPES, Tracks
 from jaxeval.errors import InputError
@@ -62,27 +63,22 @@ def split_folder(data: Path, split: str | None) -> Path:
     return data / chosen
 
 
-def scenario_files(data: Path) -> list[str]:
-    """`data` itself, or its scenario_*.parquet files and those of its folders, in order of name."""
-    if data.is_file():
-        return [str(data)]
-
-    def among(folder: Any, names: list[str]) -> list[tuple[str, str]]:
-        wanted = (name for name in names if name.startswith("scenario_") and name.endswith(".parquet"))
-        return [(name, os.path.join(folder, name)) for name in wanted]
-
-    with os.scandir(data) as listing:
-        entries = list(listing)
-    files = among(data, [entry.name for entry in entries])
-    for folder in (entry.path for entry in entries if entry.is_dir() and not entry.name.startswith(".")):
-        names = os.listdir(folder)
-        inside = among(folder, names)
-        if not inside and any(name.startswith("log_map_archive_") for name in names):
+def scenario_files(data: Path) -> Found:
+    """`data` itself, or the scenario_*.parquet files under it, in order of name. See `Found.notes`."""
+    files = search(data, "av2", named("scenario_*.parquet"))
+    folders, is_map = {path.rpartition(os.sep)[0] for path in files}, named("log_map_archive_*")
+    others = []
+    for path in files.others:
+        folder, _, name = path.rpartition(os.sep)
+        if not is_map(name.lower()):
+            others.append(path)
+        elif folder not in folders:
             raise InputError(f"{folder} has a map but no scenario_*.parquet: download it again")
-        files += inside
     if not files:
         raise InputError(f"{data} holds no scenario_*.parquet: give the folder of an Argoverse 2 split")
-    return [path for _, path in sorted(files)]
+    files.others = others
+    files.sort(key=lambda path: path.rpartition(os.sep)[2])
+    return files
 
 
 def has_future(file: str) -> bool:

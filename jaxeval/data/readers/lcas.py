@@ -74,7 +74,9 @@ def read(
 def read_recordings(data: Path | None, *, only_named: bool = False) -> tuple[list[Recording], str]:
     """The recordings and their version. `only_named` suits a folder that holds other data sets too."""
     data = data or fetch("lcas", _URL, CHECKSUMS, CREDIT)
-    any_name = not only_named or (data / "lcas").is_dir()
+    any_name = not only_named
+    if isinstance(data, Path) and (data / "lcas").is_dir():
+        data, any_name = data / "lcas", True
     patterns = ("lcas.ndjson", "lcas*.csv", *(("*.ndjson", "*.csv") if any_name else ()))
     path, *others = find_files(data, "lcas", *patterns).values()
     if others:

@@ -1,13 +1,14 @@
 """Finds a public data set's files, and tells its pinned release from cut-off or other content."""
 
-import fnmatch
 import hashlib
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxeval.data.discovery import Found, named, search
+from jaxeval.data.tables.text_files import COMPRESSED_SUFFIXES, unpacked_name
 from jaxeval.errors import InputError
 
 _FIRST_ROWS = 3
@@ -48,31 +49,42 @@ def version_of(release: str, others: Iterable[str]) -> str:
     return f"{release}; not the pinned release: {names}" if names else release
 
 
-def find_files(data: Path | None, dataset: str, *patterns: str) -> dict[str, Path]:
+class NamedFiles(dict[str, Path]):
+    """Files by the names of their recordings. `notes`, for `Info.notes`, account for the other files."""
+
+    notes: tuple[str, ...] = ()
+
+
+def find_files(data: Path | None, dataset: str, *patterns: str, companions: Sequence[str] = ()) -> NamedFiles:
     """`data` if it is a file, else the files under it that fit the first pattern that any fits.
 
-    A subfolder named after the data set is searched instead, if there is one. Each file gets a name for
-    its recording: its path from there without the suffix, or its folder's if the file's name is generic.
+    They may be compressed. `companions` are patterns of the files that belong beside them and need no note.
     """
     if not isinstance(data, Path):
         raise InputError(f"{dataset} needs its files: give their path as --data")
-    if not data.is_dir():
-        return {_recording_name(data, data.parent): data}
-    root = data / dataset if (data / dataset).is_dir() else data
-    visible = [
-        path for path in sorted(root.rglob("*")) if "/." not in f"/{path.relative_to(root).as_posix()}"
-    ]
     for pattern in patterns:
-        if paths := [path for path in visible if fnmatch.fnmatchcase(path.name.lower(), pattern)]:
-            files = {_recording_name(path, root): path for path in paths}
-            if len(files) < len(paths):
-                raise InputError(f"two files under {root} would be the same recording: give one")
-            return files
-    raise InputError(f"{root} has no {' or '.join(patterns)}")
+        found = search(data, dataset, named(pattern, *(pattern + suffix for suffix in COMPRESSED_SUFFIXES)))
+        if found:
+            if companions:
+                is_companion = named(*companions)
+                found.others = [path for path in found.others if not is_companion(Path(path).name.lower())]
+            return name_files(found, generic=_GENERIC_NAMES)
+    raise InputError(f"{found.root} has no {' or '.join(patterns)}")
 
 
-def _recording_name(path: Path, root: Path) -> str:
-    name = path.relative_to(root)
-    if path.stem.lower() not in _GENERIC_NAMES:
-        return name.with_suffix("").as_posix()
-    return name.parent.as_posix() if name.parent.name else path.absolute().parent.name
+def name_files(found: Found, generic: Sequence[str] = ()) -> NamedFiles:
+    """Names each file by its path without the suffix, or by its folder if its own name is `generic`."""
+    files, present = NamedFiles(), set(found)
+    for file in sorted(found, key=Path):
+        if unpacked_name(file) != file and unpacked_name(file) in present:  # the archive that it came from
+            found.others.append(file)
+            continue
+        path, inside = Path(file), PurePosixPath(unpacked_name(found.relative(file)).removeprefix("../"))
+        if inside.stem.lower() not in generic:
+            name = inside.with_suffix("").as_posix()
+        else:
+            name = inside.parent.as_posix() if inside.parent.name else path.absolute().parent.name
+        if files.setdefault(name, path) != path:
+            raise InputError(f"{files[name]} and {path} would be the same recording: keep one")
+    files.notes = found.notes
+    return files

@@ -9,7 +9,7 @@ import numpy as np
 from jaxeval.data.readers.releases import find_files
 from jaxeval.data.recording import Recording, check_every
 from jaxeval.data.scenes import Source
-from jaxeval.data.tables.text_table import open_text
+from jaxeval.data.tables.text_files import open_text
 from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxeval.data.tables.table import Table
-from jaxeval.data.tables.text_table import BLOCK_CHARACTERS, open_text
+from jaxeval.data.tables.text_files import open_text
+from jaxeval.data.tables.text_table import BLOCK_CHARACTERS
 from jaxeval.errors import InputError
 
 _TRACK_KEYS = {"f": "frame", "p": "id", "x": "x", "y": "y", "prediction_number": "mode", "scene_id": "scene"}

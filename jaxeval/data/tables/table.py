@@ -12,7 +12,6 @@ from jaxeval.errors import InputError
 from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
 
 MAX_ROWS = 100_000_000
-MAX_FILE_BYTES = 16 * 2**30
 EXACT = 2**53  # float64 holds every whole number below this
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d{0,18}))(?:[.,]0*)?")
 _EXPONENT = re.compile(r"[+-]?\d(?:\.\d*)?[eE][+-]\d{1,2}")

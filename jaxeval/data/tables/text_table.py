@@ -5,14 +5,15 @@ import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from jaxeval.data.tables.columns import Chosen, Schema
-from jaxeval.data.tables.table import MAX_FILE_BYTES, MAX_ROWS, Labels, Table
+from jaxeval.data.tables.table import MAX_ROWS, Labels, Table
+from jaxeval.data.tables.text_files import open_text
 from jaxeval.data.tables.text_layout import (
     COMMENT,
     HEAD_LINES,
@@ -26,16 +27,6 @@ from jaxeval.limits import check_limit
 
 BLOCK_CHARACTERS = 2**20
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
-
-
-@contextlib.contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    check_limit(path.stat().st_size, MAX_FILE_BYTES, f"bytes in {path}")
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: save it as that") from error
 
 
 def read_text_table(path: Path, schema: Schema, chosen: Chosen) -> Table:

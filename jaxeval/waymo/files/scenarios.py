@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxeval.data.discovery import Found, named, search
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 from jaxeval.limits import MAX_AGENTS, MAX_STEPS, check_limit
@@ -37,18 +38,9 @@ class Scenario:
     where: str  # the file and the scenario, for messages
 
 
-def record_files(path: StrPath) -> list[Path]:
-    """`path` itself, or the files in that folder whose names hold "tfrecord", in order."""
-    path = Path(path)
-    if path.is_file():
-        return [path]
-    if not path.is_dir():
-        raise InputError(f"{path} does not exist")
-    files = sorted(
-        file
-        for file in path.iterdir()
-        if "tfrecord" in file.name.lower() and not file.name.startswith(".") and file.is_file()
-    )
+def record_files(path: StrPath) -> Found:
+    """`path` itself, or the files under it whose names hold "tfrecord", in order. See `Found.notes`."""
+    files = search(Path(path), "waymo", named("*tfrecord*"))
     if not files:
         raise InputError(f"{path} holds no *.tfrecord* file. Give the folder of one split")
     return files
@@ -57,7 +49,7 @@ def record_files(path: StrPath) -> list[Path]:
 def read_scenarios(path: StrPath) -> Iterator[Scenario]:
     """Yields the scenarios of a TFRecord file or a folder of them, holding one at a time."""
     first_seen: dict[str, Path] = {}
-    for file in record_files(path):
+    for file in map(Path, record_files(path)):
         scenario = None
         try:
             for number, payload in enumerate(read_records(file)):

@@ -6,7 +6,7 @@ import pytest
 
 from jaxeval import InputError
 from jaxeval.data.readers.tracks import SCHEMA
-from jaxeval.data.tables import text_table
+from jaxeval.data.tables import text_files, text_table
 from jaxeval.data.tables.sources import read_table
 from tests.data.helpers import write
 
@@ -162,8 +162,11 @@ def test_other_encodings_and_oversized_files_are_refused(tmp_path, monkeypatch):
     (tmp_path / "wide.csv").write_text(CLEAN, encoding="utf-16")
     with pytest.raises(InputError, match="not UTF-8"):
         read_table(tmp_path / "wide.csv", SCHEMA)
-    for limit, message in (("MAX_ROWS", "lines or more"), ("MAX_FILE_BYTES", "bytes in")):
-        monkeypatch.setattr(text_table, limit, 2)
+    for module, limit, message in (
+        (text_table, "MAX_ROWS", "lines or more"),
+        (text_files, "MAX_FILE_BYTES", "bytes in"),
+    ):
+        monkeypatch.setattr(module, limit, 2)
         with pytest.raises(InputError, match=message):
             read_table(write(tmp_path / "t.csv", CLEAN), SCHEMA)
 
