@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,19 +11,34 @@ from jaxeval.errors import InputError, WriteError
 
 StrPath = str | os.PathLike[str]
 
+_KEPT_CHARACTERS = 50  # of a name in its temporary sibling, which must fit the file system's limit too
+
 
 def temporary_sibling(path: Path) -> Path:
     """An unused hidden name in the same folder, where renaming is atomic. It keeps the suffix."""
-    return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name[-_KEPT_CHARACTERS:]}")
+
+
+def real_path(path: StrPath) -> Path:
+    """Where a path leads, through `~`, `..` and links, whether or not anything is there."""
+    return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def check_writable(path: StrPath) -> None:
-    """Refuses a place where no file can go. Long jobs call it before they start."""
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    """Refuses a place where no file can go, by trying to make one. Long jobs call it before they start."""
+    try:
+        with naming_failure(path):
+            old = _check_place(path)
+            if old and not stat.S_ISREG(old.st_mode):  # opening a pipe would end its reader's input
+                return
+            probe = temporary_sibling(real_path(path))
+            probe.touch()
+            probe.unlink()
+    except WriteError as error:
+        raise InputError(str(error)) from error
+    folder = probe.parent.stat()
+    if old and folder.st_mode & stat.S_ISVTX and os.geteuid() not in (0, old.st_uid, folder.st_uid):
+        raise InputError(f"cannot write {path}: it belongs to another user")
 
 
 @contextlib.contextmanager
@@ -33,23 +49,62 @@ def naming_failure(path: StrPath) -> Iterator[None]:
     except WriteError:
         raise
     except OSError as error:
-        # NumPy reports a short write with its counts alone.
-        cause = os.strerror(error.errno) if error.errno else f"the disk or the quota is full ({error})"
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        if cause.endswith(" written"):  # NumPy reports a short write with its counts alone
+            cause = f"the disk or the quota is full ({cause})"
         raise WriteError(error.errno, cause, os.fspath(path)) from error
 
 
 @contextlib.contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
-    """Yields a temporary path, which takes the place of `path` when the block succeeds."""
-    check_writable(path)
-    path = Path(path)
-    if path.exists() and not path.is_file():  # a pipe or a device must not be renamed over
-        yield path
-        return
-    path = path.resolve()
-    temporary = temporary_sibling(path)
+    """Yields a temporary path, which takes the place and the permissions of `path` if the block succeeds."""
+    with naming_failure(path):
+        old = _check_place(path)
+        if old and not stat.S_ISREG(old.st_mode):  # a pipe or a device must not be renamed over
+            yield Path(path).expanduser()
+            return
+        destination = real_path(path)
+        temporary = temporary_sibling(destination)
+        try:
+            if old:  # a private file stays private while it is written
+                temporary.touch(stat.S_IRUSR | stat.S_IWUSR)
+            yield temporary
+            if old:
+                _copy_permissions(old, temporary)
+            temporary.replace(destination)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def _check_place(path: StrPath) -> os.stat_result | None:
+    """The status of what is at `path`, if anything. Refuses a folder, and any place in prepared data."""
     try:
-        yield temporary
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+        old = os.stat(os.path.expanduser(path))
+    except (FileNotFoundError, NotADirectoryError):
+        old = None
+    if old and stat.S_ISDIR(old.st_mode):
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not (folder := Path(os.path.expanduser(path)).parent).is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {folder}")
+    if store := next(filter(holds_prepared_data, real_path(path).parents), None):
+        raise InputError(f"cannot write {path}: {store} holds prepared data, so choose a place outside it")
+    return old
+
+
+def holds_prepared_data(folder: Path) -> bool:
+    """Whether the folder has the manifest that `prepare` writes, sound or not."""
+    try:
+        with (folder / "manifest.json").open("rb") as file:
+            return b'"jaxeval-prepared"' in file.read(2**20)
+    except OSError:
+        return False
+
+
+def _copy_permissions(old: os.stat_result, path: Path) -> None:
+    """As far as is allowed: only root gives a file away, and buckets have no modes."""
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with contextlib.suppress(OSError):
+                os.chown(path, owner, group)
+    with contextlib.suppress(OSError):
+        path.chmod(stat.S_IMODE(old.st_mode))

@@ -3,20 +3,21 @@
 What only a flag needs is imported when that flag is given, so that a plain run starts as fast as it can.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from absl import flags
 
-from jaxeval.cli import options
+import jaxeval
+from jaxeval.cli import destinations, options
+from jaxeval.data.readers.file_names import PREDICTION_NAMES, data_names
 from jaxeval.errors import InputError, require
-from jaxeval.files import check_writable
+from jaxeval.files import holds_prepared_data, real_path
 
 if TYPE_CHECKING:
     from jaxeval.comparison.compare import Comparison
+    from jaxeval.comparison.estimates import Bootstrap
     from jaxeval.data.store.dataset import Dataset
     from jaxeval.results.report import Report
 
@@ -26,6 +27,7 @@ _FILE_FLAGS = {
     "per_agent": "Write each agent's ids and results to this .parquet or .csv file.",
     "html": "Write one self-contained page with the table, charts and the worst scenes.",
 }
+_REPORT_SUFFIXES = (".json", ".md", ".tex", ".html", ".htm")
 _BOOTSTRAP_FLAGS = ("confidence", "resamples", "resample_by")
 
 
@@ -41,15 +43,14 @@ def define(values: flags.FlagValues, *, always_intervals: bool = False) -> None:
 
 
 def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> None:
-    """Refuses, before any work, a file that cannot be written or that is one of the inputs."""
-    given = [*inputs, *(values[name].value for name in ("data", "predictions") if name in values)]
-    taken = {Path(path).expanduser().resolve() for path in given if path}
-    for name in _FILE_FLAGS:
-        if path := values[name].value:
-            check_writable(path)
-            if Path(path).resolve() in taken:
-                raise InputError(f"--{name}={path} would overwrite a file that another flag names")
-            taken.add(Path(path).resolve())
+    """Refuses, before any work, a file that cannot be written or that would land on an input.
+
+    `inputs` are the files and folders of the models. Any that is no path is passed over.
+    """
+    if given := {name: values[name].value for name in _FILE_FLAGS if values[name].value}:
+        predictions = values.predictions if "predictions" in values else None
+        models = [destinations.Input(path, PREDICTION_NAMES) for path in (*inputs, predictions) if path]
+        destinations.check(given, [*_data_inputs(values), *models])
     if values.html:
         require("matplotlib", extra="plot")
     if values.table or values.per_agent:
@@ -60,12 +61,11 @@ def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> 
         if values.per_agent:
             exports.check_per_agent(values.per_agent)
     if _resamples(values):
-        from jaxeval.comparison.estimates import Bootstrap
-
-        Bootstrap(**_bootstrap_options(values))
+        _bootstrap(values)
 
 
-def deliver(values: flags.FlagValues, name: str, report: "Report", model: Any, data: "Dataset") -> None:
+def deliver(values: flags.FlagValues, name: str, report: "Report", model: object, data: "Dataset") -> None:
+    """Prints one model's results and writes the files that the flags name."""
     report = dataclasses.replace(report, notes=[*report.notes, f"model: {name}"])
     result: Report | Comparison = report
     if _resamples(values):
@@ -74,54 +74,77 @@ def deliver(values: flags.FlagValues, name: str, report: "Report", model: Any, d
         further = {"intervals": found["intervals"][name], "bootstrap": found["bootstrap"]}
         report = dataclasses.replace(report, extras={**report.extras, **further})
     show(str(result))
-    if values.json:
-        report.save(values.json)
-    write_files(values, result, {name: model}, data)
+    write_files(values, result, {name: model}, data, as_json=report)
 
 
 def deliver_comparison(
-    values: flags.FlagValues, reports: Mapping[str, "Report"], models: Mapping[str, Any], data: "Dataset"
+    values: flags.FlagValues, reports: Mapping[str, "Report"], models: Mapping[str, object], data: "Dataset"
 ) -> None:
     """Compares the reports, prints the result and writes the files that the flags name."""
     result = compared(values, reports)
     show(str(result))
-    if values.json:
-        result.save(values.json)
     write_files(values, result, models, data)
 
 
 def show(text: str) -> None:
-    """Prints results. If standard output is closed or full, the run goes on and writes its files."""
-    with contextlib.suppress(OSError):
-        print(text, flush=True)
+    """Prints results at once. Under `one_line_errors`, a closed or full stream does not end the run."""
+    print(text, flush=True)
 
 
 def needs_per_agent(values: flags.FlagValues) -> bool:
     return bool(_resamples(values) or values.per_agent or values.html)
 
 
+def _data_inputs(values: flags.FlagValues) -> list[destinations.Input]:
+    if values.data and holds_prepared_data(real_path(values.data)):
+        return [destinations.Input(values.data)]
+    names = data_names(values.dataset) if values.dataset else ()
+    if values.data:
+        return [destinations.Input(values.data, names, _REPORT_SUFFIXES, values.dataset or "")]
+    if not names:
+        return []
+    from jaxeval.data.readers.download import cache_folder
+
+    return [destinations.Input(str(cache_folder()), names, _REPORT_SUFFIXES)]
+
+
 def compared(values: flags.FlagValues, reports: Mapping[str, "Report"]) -> "Comparison":
     from jaxeval.comparison.compare import compare
 
-    return compare(reports, **_bootstrap_options(values))
+    return compare(reports, **dataclasses.asdict(_bootstrap(values)))
 
 
 def write_files(
-    values: flags.FlagValues, result: "Report | Comparison", models: Mapping[str, Any], data: "Dataset"
+    values: flags.FlagValues,
+    result: "Report | Comparison",
+    models: Mapping[str, object],
+    data: "Dataset",
+    *,
+    as_json: "Report | None" = None,
 ) -> None:
-    """Writes what --table, --per_agent and --html ask for."""
-    if values.table or values.per_agent:
-        from jaxeval.comparison import exports
+    """Writes every file that can be written, and then reports those that could not."""
 
-        if values.table:
-            exports.write_table(values.table, result)
-        if values.per_agent:
-            exports.write_per_agent(values.per_agent, result)
-    if values.html:
-        from jaxeval.pictures.page import write_page
+    def write_page(path: str) -> None:
+        from jaxeval.pictures import page
 
         protocol = options.scoring_options(values, data)["protocol"]
-        write_page(values.html, result, models, data, protocol=protocol, seed=values.seed)
+        page.write_page(path, result, models, data, protocol=protocol, seed=values.seed)
+
+    writers: dict[str, Callable[[str], None]] = {
+        "json": (as_json or result).save,
+        "table": lambda path: jaxeval.write_table(path, result),
+        "per_agent": lambda path: jaxeval.write_per_agent(path, result),
+        "html": write_page,
+    }
+    failures = []
+    for name, write in writers.items():
+        try:
+            if values[name].value:
+                write(values[name].value)
+        except (InputError, OSError, MemoryError) as error:
+            failures.append(f"--{name}: {str(error) or type(error).__name__}")
+    if failures:
+        raise InputError("; ".join(failures))
 
 
 def _resamples(values: flags.FlagValues) -> bool:
@@ -131,6 +154,7 @@ def _resamples(values: flags.FlagValues) -> bool:
     return bool(values.intervals or any(values[name].present for name in _BOOTSTRAP_FLAGS))
 
 
-def _bootstrap_options(values: flags.FlagValues) -> dict[str, Any]:
-    given = {name: values[name].value for name in ("confidence", "resamples", "seed")}
-    return {**given, "unit": values.resample_by}
+def _bootstrap(values: flags.FlagValues) -> "Bootstrap":
+    from jaxeval.comparison.estimates import Bootstrap
+
+    return Bootstrap(values.confidence, values.resamples, values.seed, values.resample_by)

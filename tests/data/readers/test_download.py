@@ -1,8 +1,12 @@
 import functools
 import hashlib
 import http.server
+import os
+import stat
 import threading
+import types
 
+import pooch
 import pytest
 
 import jaxeval
@@ -18,9 +22,24 @@ CHECKSUMS = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in F
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """Serves tmp_path/site on loopback, as the mirror, and lists what was asked for."""
-    requests = []
+    requests, mishaps, finished = [], [], threading.Event()
+    monkeypatch.setattr(pooch.core, "time", types.SimpleNamespace(sleep=lambda seconds: None))
 
     class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            match mishaps.pop(0) if mishaps else None:
+                case "busy":
+                    self.send_error(503)
+                case "cut":
+                    self.send_response(200)
+                    self.send_header("Content-Length", "5")
+                    self.end_headers()
+                    self.wfile.write(b"fi")
+                case "silent":
+                    finished.wait(10)
+                case _:
+                    super().do_GET()
+
         def log_request(self, *_):
             requests.append(self.path)
 
@@ -29,15 +48,17 @@ def server(tmp_path, monkeypatch):
 
     for name, text in FILES.items():
         write(tmp_path / "site" / name, text)
-    with http.server.HTTPServer(
+    with http.server.ThreadingHTTPServer(
         ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path / "site")
     ) as site:
         site.requests, site.url = requests, f"http://127.0.0.1:{site.server_port}"
+        site.mishaps = mishaps
         monkeypatch.setenv("JAXEVAL_MIRROR", site.url)
         monkeypatch.setenv("JAXEVAL_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=site.serve_forever, args=(0.01,)).start()
         yield site
+        finished.set()
         site.shutdown()
 
 
@@ -65,6 +86,34 @@ def test_a_wrong_checksum_leaves_no_file(server, tmp_path):
     with pytest.raises(InputError, match=r"b\.txt \(its sha256 is wrong\)"):
         get(server)
     assert [path.name for path in (tmp_path / "cache/set").iterdir()] == ["a.txt"]
+
+
+def test_a_busy_server_and_a_cut_transfer_are_tried_again(server):
+    server.mishaps += ["busy", "cut", "busy"]
+    assert {path.name: path.read_text() for path in get(server).iterdir()} == FILES
+    assert server.requests == ["/a.txt"] * 4 + ["/b.txt"]
+
+
+@pytest.mark.parametrize(
+    ("mishap", "cause"),
+    [("busy", "answered 503 Service Unavailable"), ("cut", "was cut"), ("silent", "did not answer in time")],
+)
+def test_a_lasting_failure_is_named(server, tmp_path, monkeypatch, mishap, cause):
+    if mishap == "silent":
+        monkeypatch.setattr(pooch.downloaders, "DEFAULT_TIMEOUT", 0.05)
+    server.mishaps += [mishap] * 4
+    with pytest.raises(InputError, match=rf"could not download a\.txt \(.*{cause}\)"):
+        get(server)
+    assert not list((tmp_path / "cache/set").iterdir())
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o007, 0o640), (0o077, 0o600)])
+def test_whoever_may_read_the_cache_may_read_its_files(server, umask, mode):
+    before = os.umask(umask)
+    try:
+        assert {stat.S_IMODE(path.stat().st_mode) for path in get(server).iterdir()} == {mode}
+    finally:
+        os.umask(before)
 
 
 def test_a_file_that_the_server_lacks(server, tmp_path):

@@ -1,0 +1,26 @@
+"""The names that each data set's reader takes from a folder, so that no result is written under one."""
+
+_COMPRESSIONS = ("", ".gz", ".bz2", ".xz", ".zip")
+_TABLES = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.parquet", "*.pq")
+_ETH_UCY = ("biwi_*.txt", "crowds_*.txt", "students*.txt", "uni_examples*.txt")
+_LCAS = ("*.ndjson", "lcas*.csv")
+_NAMES = {
+    "simulated": (),
+    "eth_ucy": _ETH_UCY,
+    "pedestrians": (*_ETH_UCY, *_LCAS),
+    "eth_original": ("obsmat.txt",),
+    "ucy_original": ("*.vsp",),
+    "lcas": _LCAS,
+    "sdd": ("annotations.txt",),
+    "trajnetpp": ("*.ndjson",),
+    "av1": ("*.csv",),
+    "av2": ("scenario_*.parquet", "log_map_archive_*.json"),
+    "nuscenes": ("ground_truth.json",),
+    "waymo": ("*tfrecord*",),
+}
+PREDICTION_NAMES = ("*.ndjson",)
+
+
+def data_names(dataset: str) -> tuple[str, ...]:
+    """Shell patterns for lower-case names. `tracks`, and a data set from elsewhere, may take any table."""
+    return tuple(name + suffix for name in _NAMES.get(dataset, _TABLES) for suffix in _COMPRESSIONS)
