@@ -8,13 +8,18 @@ from .comparison.compare import compare as compare
 from .comparison.compare import intervals as intervals
 from .comparison.exports import write_per_agent as write_per_agent
 from .comparison.exports import write_table as write_table
+from .data.agent_types import AgentType as AgentType
 from .data.catalogue import prepare as prepare
 from .data.frames import to_agent_frame as to_agent_frame
 from .data.frames import to_city_frame as to_city_frame
 from .data.prediction_files import read_predictions as read_predictions
 from .data.prediction_files import write_predictions as write_predictions
 from .data.predictions.rows import Predictions as Predictions
+from .data.records import DatasetRecord as DatasetRecord
+from .data.records import Option as Option
+from .data.records import ProtocolRecord as ProtocolRecord
 from .data.store.batch import Batch as Batch
+from .data.store.batch import Map as Map
 from .data.store.batch import Observed as Observed
 from .data.store.dataset import Dataset as Dataset
 from .data.store.dataset import load as load
@@ -53,5 +58,6 @@ from .metrics.masked import Masked as Masked
 from .protocols.protocol import Protocol as Protocol
 from .protocols.protocol import protocol as protocol
 from .protocols.tally import Tally as Tally
+from .registry import register as register
 from .results.report import Report as Report
 from .version import __version__ as __version__

@@ -18,6 +18,7 @@ from benchmarks.harness import Case, SelfTimed, Settings
 from benchmarks.process import COMMAND_LINE, run_cold
 from jaxeval import av2
 from jaxeval.av2.scenarios import scenario_files
+from jaxeval.av2.scenes import read
 from jaxeval.data.scenes import Role
 
 SCENARIOS = {"small": 32, "validation": 24_988}
@@ -88,7 +89,7 @@ def _scenarios(split: Path, peer: Any) -> Case:
 
     def ours() -> np.ndarray:
         futures = []
-        for scenes in av2.read(split).chunks:
+        for scenes in read(split).chunks:
             futures.append(scenes.position[scenes.role == Role.SCORED, 50:] + scenes.origin[:, None])
         return np.concatenate(futures)[:PEER_SAMPLE]
 

@@ -1,6 +1,5 @@
 """Argoverse 2 motion forecasting: scenario files and challenge submissions."""
 
-from jaxeval.av2.scenes import read
-from jaxeval.av2.submissions import check_submission, read_predictions, write_submission
+import lazy_loader
 
-__all__ = ["check_submission", "read", "read_predictions", "write_submission"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,12 +15,13 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from jaxeval.data import catalogue
     from jaxeval.data.predictions.rows import MatchedPredictions
 
     path = options.required(values, "predictions")
     if values.dataset == "waymo":  # the upload's description of the method is checked too
-        catalogue.reader("waymo").check_submission(path, Path(options.required(values, "data")))
+        from jaxeval.waymo import check_submission
+
+        check_submission(path, Path(options.required(values, "data")))
     else:
         data = data_flags.load(values, context=False).select(multi_agent=values.protocol == "av2_multi_agent")
         MatchedPredictions(

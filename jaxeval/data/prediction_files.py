@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxeval.data import catalogue
+from jaxeval import registry
 from jaxeval.data.predictions.rows import Predictions
 from jaxeval.data.predictions.tables import MAX_PREDICTION_BYTES, only_recording, read_prediction_table
+from jaxeval.data.records import DatasetRecord
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
@@ -43,10 +44,9 @@ def read_predictions(path: StrPath, data: Dataset) -> Predictions:
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return _read_npz(path, data)
-    if data.info.dataset in catalogue.READERS and suffix not in (".csv", ".tsv"):
-        module = catalogue.reader(data.info.dataset)
-        if hasattr(module, "read_predictions"):
-            return module.read_predictions(path, data)
+    record = registry.find(DatasetRecord, data.info.dataset)
+    if record and record.read_submission and suffix not in (".csv", ".tsv"):
+        return record.read_submission(path, data)
     if path.is_dir():
         raise InputError(f"{path} is a folder: give one file of predictions")
     return read_prediction_table(path, data)

@@ -36,6 +36,8 @@ class Info:
         options: Reader options other than the windows and lengths, as resolved.
         has_future: False for a test split, which holds no ground truth.
         notes: Sentences that every report on this data shows, such as the credit.
+        has_context: False if the reader was asked to leave out the agents that no protocol scores.
+        multi_agent: `protocol` also scores the agents whose role is `Role.SECONDARY`.
     """
 
     dataset: str
@@ -52,6 +54,8 @@ class Info:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     has_future: bool = True
     notes: tuple[str, ...] = ()
+    has_context: bool = True
+    multi_agent: bool = False
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Info":
@@ -62,12 +66,20 @@ class Info:
 
 
 @dataclasses.dataclass(frozen=True)
+class Ragged:
+    """Arrays with `count[s]` consecutive rows for each scene s."""
+
+    count: np.ndarray
+    arrays: Mapping[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
 class Scenes:
     """A chunk of S scenes with N agents in all, each scene's agents in consecutive rows.
 
     H and T are the observed and predicted steps. Every chunk of a source has the same arrays, and the
-    first fixes their dtypes, so give text a width that fits the whole source. Neither the order of a
-    scene's agents nor its origin may depend on the future.
+    first fixes their dtypes; text may have any width. Nothing that a predictor sees may depend on the
+    future: neither the origin, nor the order of a scene's agents, nor their types and sizes.
 
     Attributes:
         recording: `[S]` text: the recording or the scenario id.
@@ -83,6 +95,14 @@ class Scenes:
         heading: `[N, H + T]` recorded orientation in radians. None takes backward differences for the
             observed steps, and the direction of travel as the truth.
         extras: Further `[N, ...]` arrays. They include an int8 label for each of `Info.slices`.
+        agent_type: `[N]` an `AgentType`.
+        size: `[N, 2]` the length and the width, as last observed.
+        is_ego: `[N]` True for the vehicle or robot that made the recording.
+        asked: `[N]` the `Role` for which the benchmark asks, before the future decides who can be scored.
+            None asks for every agent.
+        map: For each axis, such as "polyline", the arrays of `Map` that lie along it.
+        content: `[S]` uint64 hashes of each scene's tracks, from a reader that can leave some of them out.
+            They stand for the tracks in the signature, which is then the same either way.
     """
 
     recording: np.ndarray
@@ -97,15 +117,46 @@ class Scenes:
     velocity: np.ndarray | None = None
     heading: np.ndarray | None = None
     extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    agent_type: np.ndarray | None = None
+    size: np.ndarray | None = None
+    is_ego: np.ndarray | None = None
+    asked: np.ndarray | None = None
+    map: Mapping[str, Ragged] = dataclasses.field(default_factory=dict)
+    content: np.ndarray | None = None
+
+    def with_agents(self, kept: np.ndarray) -> "Scenes":
+        """The same scenes with only the agents that an `[N]` mask keeps."""
+        scene = np.repeat(np.arange(len(self.agent_count)), self.agent_count)
+        arrays = {name: array[kept] for name in _PER_AGENT if (array := getattr(self, name)) is not None}
+        return dataclasses.replace(
+            self,
+            agent_count=np.bincount(scene[kept], minlength=len(self.agent_count)),
+            extras={name: array[kept] for name, array in self.extras.items()},
+            **arrays,
+        )
+
+
+_PER_AGENT = (
+    *("agent_id", "role", "position", "valid", "velocity", "heading"),
+    *("agent_type", "size", "is_ego", "asked"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A data set being read. `chunks` is lazy and each is tens of megabytes at most."""
+    """A data set being read.
+
+    Attributes:
+        info: What it is.
+        chunks: Lazy, and each tens of megabytes at most.
+        scene_count: For the progress bar, where it is known beforehand.
+        shared: Map arrays that serve many scenes and are stored once, such as a district's polygons.
+    """
 
     info: Info
     chunks: Iterable[Scenes]
-    scene_count: int | None = None  # for the progress bar, where it is known beforehand
+    scene_count: int | None = None
+    shared: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 def scene_name(recording: object, frame: object) -> str:

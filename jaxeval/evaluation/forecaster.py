@@ -170,7 +170,7 @@ def _on_host(predictor: Any, steps: int, seed: Any, batch: Batch) -> Forecast:
     """As `_Traced`, by a loop. Each call gets copies, since a view would lead back to the other scenes."""
     forecasts = []
     for scene in range(max(1, int((batch.index >= 0).sum()))):
-        observed = Observed(*(array[scene : scene + 1].copy() for array in batch.observed))
+        observed = jax.tree.map(lambda array, scene=scene: array[scene : scene + 1].copy(), batch.observed)
         try:
             output = predictor(observed, steps, _compiled_key(seed, np.int32(batch.index[scene])))
         except Exception as error:

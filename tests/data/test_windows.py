@@ -1,6 +1,7 @@
 import json
 import tracemalloc
 
+import jax
 import numpy as np
 import pytest
 
@@ -89,8 +90,7 @@ def test_the_future_changes_no_input():
         return next(cut(rows, obs_len=3, pred_len=1).batches(1)).observed
 
     np.testing.assert_allclose(observed(10).velocity[0, 1, -1] * 0.4, [1, 0], atol=1e-6)
-    for one, other in zip(observed(10), observed(-70), strict=True):
-        np.testing.assert_array_equal(one, other)
+    jax.tree.map(np.testing.assert_array_equal, observed(10), observed(-70))
 
 
 def test_thinning_drops_frames_not_rows():

@@ -161,10 +161,7 @@ def test_worlds_must_share_their_probabilities(data):
         )
 
 
-def test_the_agent_count_is_checked_against_the_data(tmp_path):
-    jaxeval.prepare("simulated", frames=70, out=tmp_path)
-    roles = np.load(next(tmp_path.glob("*/role.npy")), mmap_mode="r+")
-    roles[0] = 0
-    roles.flush()
+def test_the_agent_count_is_checked_against_the_data(data, monkeypatch):
+    monkeypatch.setattr(jaxeval.Dataset, "agent_count", data.agent_count + 1)
     with pytest.raises(jaxeval.InputError, match="agents were scored, but"):
-        jaxeval.evaluate("constant_velocity", jaxeval.load(tmp_path))
+        jaxeval.evaluate("constant_velocity", data)

@@ -2,25 +2,87 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxeval.arrays import to_numpy
+
+# NumPy's arrays in a batch, and JAX's under `jit`.
+ArrayT = TypeVar("ArrayT")
 
 
-class Observed(NamedTuple):
-    """All that a predictor may see. The last step is the present; invalid entries are 0.
+class Map(NamedTuple, Generic[ArrayT]):
+    """A scene's map as M polylines of 20 points, relative to the scene's origin. Padding is 0.
+
+    Attributes:
+        points: `[scenes, M, 20, 2]`.
+        valid: `[scenes, M, 20]`.
+        type: `[scenes, M]`.
+    """
+
+    points: ArrayT
+    valid: ArrayT
+    type: ArrayT
+
+
+class SceneId(NamedTuple, Generic[ArrayT]):
+    """Which scenes these are, as bits that can pass through `jit`. The properties need the host.
+
+    A predictor that reads one of them therefore runs on the host, unless it does so in `jax.pure_callback`.
+    """
+
+    recording_bits: ArrayT
+    place_bits: ArrayT
+
+    @property
+    def recording(self) -> np.ndarray:
+        """`[scenes]` the recording or scenario id."""
+        bits = np.array(self.recording_bits)
+        return bits.view(f"U{bits.shape[-1]}")[..., 0]
+
+    @property
+    def frame(self) -> np.ndarray:
+        """`[scenes]` the present frame or time, as float64."""
+        return np.array(self.place_bits).view(np.float64)[..., 0]
+
+    @property
+    def origin(self) -> np.ndarray:
+        """`[scenes, 2]` float64: subtract it from the file's coordinates to get the scene's."""
+        return np.array(self.place_bits).view(np.float64)[..., 1:]
+
+
+class Observed(NamedTuple, Generic[ArrayT]):
+    """All that a predictor may see, as a pytree. The last step is the present; invalid entries are 0.
+
+    Prepared data fills every field but `map`.
 
     Attributes:
         position: `[scenes, agents, H, 2]`, relative to the scene's origin.
         velocity: `[scenes, agents, H, 2]`, per second.
         heading: `[scenes, agents, H]`, in radians.
         valid: `[scenes, agents, H]`.
+        agent_type: `[scenes, agents]` an `AgentType`.
+        size: `[scenes, agents, 2]` the length and the width; 0 where the data has none.
+        is_ego: `[scenes, agents]` True for the vehicle that made the recording.
+        to_predict: `[scenes, agents]` the agents that the benchmark asks for, the scored among them.
+        predict_slots: `[scenes, N]` those agents' places along the agent axis, then -1.
+        scene: Which scene it is.
+        map: None unless the data was prepared with maps.
     """
 
-    position: Any
-    velocity: Any
-    heading: Any
-    valid: Any
+    position: ArrayT
+    velocity: ArrayT
+    heading: ArrayT
+    valid: ArrayT
+    agent_type: ArrayT | None = None
+    size: ArrayT | None = None
+    is_ego: ArrayT | None = None
+    to_predict: ArrayT | None = None
+    predict_slots: ArrayT | None = None
+    scene: SceneId[ArrayT] | None = None
+    map: Map[ArrayT] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +106,7 @@ class Batch:
         index: `[S]` the scene's place in the order of reading; -1 for a padding scene.
     """
 
-    observed: Observed
+    observed: Observed[np.ndarray]
     target: np.ndarray
     valid: np.ndarray
     target_valid: np.ndarray
@@ -69,7 +131,7 @@ class Batch:
         """`[S, A]` the scored agents, and any others seen at the last two steps: those with a velocity."""
         return self.scored | self.observed.valid[..., -2:].all(axis=-1)
 
-    def to_world(self, positions: Any) -> np.ndarray:
+    def to_world(self, positions: ArrayLike) -> np.ndarray:
         """`[S, ..., 2]` positions in the file's own coordinates, as float64."""
-        positions = np.asarray(positions, np.float64)
+        positions = to_numpy(positions).astype(np.float64, copy=False)
         return positions + self.origin.reshape(-1, *[1] * (positions.ndim - 2), 2)

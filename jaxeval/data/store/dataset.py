@@ -1,23 +1,36 @@
-"""Reads prepared data as fixed-shape batches, in memory that does not grow with the data."""
+"""Prepared data as views and fixed-shape batches, in memory that hardly grows with the data."""
 
+import collections
 import copy
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, overload
 
 import numpy as np
 
-from jaxeval.data.scenes import Info, Role
-from jaxeval.data.store import writer as store
-from jaxeval.data.store.batch import Batch, Observed
+from jaxeval import registry
+from jaxeval.data.records import ProtocolRecord
+from jaxeval.data.scenes import Role, Source
+from jaxeval.data.store.batch import Batch
+from jaxeval.data.store.folders import TemporaryFolder
+from jaxeval.data.store.manifest import (
+    AGENT,
+    FORMAT_VERSION,
+    MANIFEST,
+    MAP,
+    Manifest,
+    bucket_width,
+    read_fields,
+)
+from jaxeval.data.store.migrations import OLDER_FORMATS
+from jaxeval.data.store.reader import BatchShape, Part, StoreReader
+from jaxeval.data.store.writer import write_store
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 
-
-class _Bucket(NamedTuple):
-    width: int
-    scenes: int
-    padded_width: int  # of the batches that come from it
+Item = dict[str, Any]  # one scene's arrays by name, with an `Observed` among them
+_LEAST_MAP_ROWS = 32
 
 
 class Dataset:
@@ -31,28 +44,19 @@ class Dataset:
         hash: A SHA-256 of the scored agents' tracks.
     """
 
-    def __init__(self, path: StrPath, *, keep_alive: object = None) -> None:
-        self.path = Path(path).absolute()
-        manifest = store.read_manifest(self.path)
-        if manifest is None:
-            raise InputError(f"{path} is not prepared data: it has no readable {store.MANIFEST}")
-        if manifest.get("format_version") != store.FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {manifest.get('format_version')}, and this jaxeval reads "
-                f"{store.FORMAT_VERSION}: upgrade jaxeval"
-            )
-        self._manifest, self._role, self._context = manifest, Role.SCORED, True
-        self._stamp = self._current_stamp()
-        self._keep_alive = keep_alive  # whatever deletes a temporary folder when it is dropped
-        try:
-            self.info, self.hash = Info.from_json(manifest["info"]), str(manifest["hash"])
-            self._layouts = {
-                (bucket.width, name): self._layout(bucket, name)
-                for bucket in self._buckets()
-                for name in manifest["arrays"]
-            }
-        except (KeyError, TypeError, ValueError, OSError, EOFError) as error:
-            raise InputError(f"{path} is damaged ({error}): prepare it again") from error
+    def __init__(self, path: StrPath, *, keep_alive: TemporaryFolder | None = None) -> None:
+        self.path = folder = Path(path).expanduser().absolute()
+        if (source := older_source(folder)) is not None:
+            keep_alive = TemporaryFolder()
+            write_store(source, folder := keep_alive.path)
+        self._keep_alive = keep_alive
+        self._store = StoreReader(folder, Manifest.parse(_fields(folder), folder))
+        self.info, self.hash = self._store.manifest.info, self._store.manifest.digests["scored"]
+        self._role = Role.SECONDARY if self.info.multi_agent else Role.SCORED
+        self._context = self._maps = True
+        self._parts = [Part(bucket, np.arange(len(bucket))) for bucket in self._store.buckets]
+        self._widest: BatchShape | None = None
+        self._epochs = collections.Counter[tuple[int, int]]()  # by shard; all views share it
 
     def __repr__(self) -> str:
         return (
@@ -60,49 +64,96 @@ class Dataset:
         )
 
     def __len__(self) -> int:
-        return sum(bucket.scenes for bucket in self._buckets())
+        return sum(len(part.scenes) for part in self._parts)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        """One scene, padded to the widest bucket so that any of them stack."""
-        index, buckets = range(len(self))[index], self._buckets()
-        for bucket in buckets:
-            if index < bucket.scenes:
-                break
-            index -= bucket.scenes
-        batch = self._read([(bucket, np.array([index]))], 1, max(b.padded_width for b in buckets))
-        scene = {name: getattr(batch, name)[0] for name in ("target", "valid", "last_position", "index")}
-        return {"observed": Observed(*(array[0] for array in batch.observed)), **scene}
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
 
-    def __getstate__(self) -> dict[str, Any]:
+    @overload
+    def __getitem__(self, index: slice) -> list[Item]: ...
+
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
+        """One scene, padded to the largest sizes so that any of them stack. A slice gives a list."""
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[one] for one in chosen]
+        batch = self._read(_chosen(self._parts, np.array([chosen])), self._widest_shape())
+        names = ("observed", "target", "valid", "last_position", "index")
+        return {name: _first(getattr(batch, name)) for name in names}
+
+    def __getstate__(self) -> dict[str, object]:
         # A worker process reads the folder but must not delete it.
         return {**self.__dict__, "_keep_alive": None}
 
     @property
     def agent_count(self) -> int:
         """The scored agents of all scenes."""
-        return int(self._manifest["agents"][self._role.name.lower()])
+        return sum(int(bucket.count(f"role_{self._role}", scenes).sum()) for bucket, scenes in self._parts)
 
     @property
     def widths(self) -> dict[int, int]:
         """For each padded agent count that `batches` gives, the number of scenes."""
-        widths: dict[int, int] = {}
-        for bucket in self._buckets():
-            widths[bucket.padded_width] = widths.get(bucket.padded_width, 0) + bucket.scenes
-        return widths
+        return {width: sum(len(p.scenes) for p in parts) for width, parts in self._by_width().items()}
 
-    def select(self, *, multi_agent: bool | None = None, context: bool | None = None) -> "Dataset":
-        """Another view of the same scenes.
+    @property
+    def has_context(self) -> bool:
+        """Whether the unscored agents were kept when the data was prepared."""
+        return self.info.has_context
+
+    @property
+    def has_maps(self) -> bool:
+        """Whether the data was prepared with maps."""
+        return "maps" in self._store.manifest.digests
+
+    def shared_map(self, name: str) -> np.ndarray:
+        """One of the reader's `Source.shared` arrays."""
+        return self._store.shared[MAP + name].read()
+
+    def signature_fields(self, *, reads_context: bool) -> dict[str, str]:
+        """The data's part of a report's signature, for a run that does or does not read unscored agents."""
+        info, digests = self.info, self._store.manifest.digests
+        fields = {
+            "windows": f"{info.windows}({info.obs_len}+{info.pred_len},{info.dt:g}s)",
+            "data": f"{info.dataset}({self.hash[:12]})",
+            "inputs": digests["inputs"][:8],
+        }
+        if self.has_maps:
+            fields["maps"] = digests["maps"][:8]
+        if reads_context and not self.has_context:
+            fields["context"] = "none"
+        return fields
+
+    def select(
+        self,
+        *,
+        protocol: str | None = None,
+        multi_agent: bool | None = None,
+        context: bool | None = None,
+        maps: bool | None = None,
+        rows: Iterable[str] | None = None,
+    ) -> "Dataset":
+        """Another view of the data.
 
         Args:
+            protocol: The name of the protocol to score by default. It decides which agents are scored.
             multi_agent: Also score the agents that only multi-agent protocols score.
             context: False leaves out unscored agents, which is faster where nothing reads them.
+            maps: False leaves out the maps, likewise.
+            rows: Keep the scenes of these rows of the results table, such as "eth".
         """
         view = copy.copy(self)
-        view._keep_alive = self._keep_alive
+        view._keep_alive, view._widest = self._keep_alive, None
+        if protocol is not None:
+            multi_agent = registry.get(ProtocolRecord, protocol).multi_agent
+            view.info = dataclasses.replace(self.info, protocol=protocol, multi_agent=multi_agent)
         if multi_agent is not None:
             view._role = Role.SECONDARY if multi_agent else Role.SCORED
         if context is not None:
             view._context = context
+        if maps is not None:
+            view._maps = maps
+        if rows is not None:
+            view._parts = self._in_rows([rows] if isinstance(rows, str) else list(rows))
         return view
 
     def batches(
@@ -120,118 +171,128 @@ class Dataset:
 
         Args:
             size: Scenes in a batch.
-            shuffle: Mix the scenes within each bucket, and the order of the batches.
-            seed: Seeds the shuffle, and turns it on. The default seed is 0.
+            shuffle: Mix the scenes within each bucket, and the order of the batches. Each call gives a new
+                order, and the n-th call gives the same one on every host.
+            seed: Shuffle in the order of this seed, at every call.
             shard: `(index, count)`. The shards are disjoint, and have the same shapes in the same order.
             max_agent_slots: Halve `size` for crowded buckets until scenes times agents is at most this.
-            one_shape: Pad every bucket to the widest, which trades padding for a single compile.
+            one_shape: Pad every batch to the largest sizes, which trades padding for a single compile.
             multiple_of: Round each batch's size up to a multiple of this, such as the device count.
         """
         shard_index, shard_count = shard
         if size < 1 or not 0 <= shard_index < shard_count:
             raise InputError(f"batches needs a size of at least 1 and a valid shard, not {size} and {shard}")
-        buckets = self._buckets()
-        if one_shape:
-            buckets = [bucket._replace(padded_width=max(self.widths)) for bucket in buckets]
-        random = np.random.default_rng(seed or 0) if shuffle or seed is not None else None
-        plan: list[tuple[list[_Bucket], int, Any]] = []
-        for width in sorted({bucket.padded_width for bucket in buckets}):
-            group, scenes = [bucket for bucket in buckets if bucket.padded_width == width], size
+        if shuffle and seed is None:
+            seed = self._epochs[shard_index, shard_count]
+            self._epochs[shard_index, shard_count] += 1
+        random = None if seed is None else np.random.default_rng(seed)
+        groups = {max(self.widths, default=1): self._parts} if one_shape else self._by_width()
+        steps: list[tuple[list[Part], BatchShape, Sequence[int] | np.ndarray]] = []
+        for width, parts in groups.items():
+            scenes = size
             while max_agent_slots and scenes * width > max_agent_slots and scenes % 2 == 0:
                 scenes //= 2
             scenes += -scenes % multiple_of
-            total = sum(bucket.scenes for bucket in group)
-            order = random.permutation(total) if random else range(total)
-            starts = range(shard_index * scenes, total + shard_index * scenes, scenes * shard_count)
-            plan += [(group, scenes, order[start : start + scenes]) for start in starts]
-        for step in random.permutation(len(plan)) if random else range(len(plan)):
-            group, scenes, chosen = plan[step]
-            chosen, parts = np.asarray(chosen, np.int64), []
-            for bucket in group:
-                parts.append((bucket, chosen[(chosen >= 0) & (chosen < bucket.scenes)]))
-                chosen = chosen - bucket.scenes
-            yield self._read(parts, scenes, group[0].padded_width)
+            shape, total = self._shape(parts, scenes, width), sum(len(part.scenes) for part in parts)
+            order, stride = random.permutation(total) if random else range(total), scenes * shard_count
+            steps += [(parts, shape, order[start : start + stride]) for start in range(0, total, stride)]
+
+        def read(parts: list[Part], shape: BatchShape, of_all_shards: Sequence[int] | np.ndarray) -> Batch:
+            chosen = np.asarray(of_all_shards, np.int64)
+            if not one_shape and (sizes := self._map_rows(_chosen(parts, chosen))):
+                shape = dataclasses.replace(shape, rows={**shape.rows, **sizes})
+            return self._read(_chosen(parts, chosen[shard_index * shape.scenes :][: shape.scenes]), shape)
+
+        return (
+            read(*steps[step]) for step in (random.permutation(len(steps)) if random else range(len(steps)))
+        )
 
     def scene(self, index: int) -> Batch:
         """The scene whose `Batch.index` is `index`, as a batch of one."""
-        for bucket in self._buckets():
-            indices = self._array(bucket, "index")
-            row = int(np.searchsorted(indices, index))
-            if row < bucket.scenes and indices[row] == index:
-                return self._read([(bucket, np.array([row]))], 1, bucket.padded_width)
+        for width, parts in self._by_width().items():
+            for bucket, scenes in parts:
+                if len(found := scenes[bucket.column("index")[scenes] == index]):
+                    shape, part = self._shape(parts, 1, width), Part(bucket, found)
+                    rows = {**shape.rows, **self._map_rows([part])}
+                    return self._read([part], dataclasses.replace(shape, rows=rows))
         raise IndexError(f"scene {index} is not among the {len(self)} scenes")
 
-    def _buckets(self) -> list[_Bucket]:
-        buckets = []
-        for width, bucket in self._manifest["buckets"].items():
-            most = bucket["most_agents"][(Role.CONTEXT if self._context else self._role).name.lower()]
-            padded = int(width) if self._context else 1 if most <= 1 else int(store.bucket_width(most))
-            buckets.append(_Bucket(int(width), bucket["scenes"], padded))
-        return buckets
+    def _in_rows(self, rows: list[str]) -> list[Part]:
+        if unknown := [row for row in rows if row not in self.info.rows]:
+            raise InputError(f"the data has no row {unknown[0]!r}: choose from {', '.join(self.info.rows)}")
+        wanted = np.isin(self.info.rows, rows)
+        parts = (Part(bucket, scenes[wanted[bucket.column("row")[scenes]]]) for bucket, scenes in self._parts)
+        return [part for part in parts if len(part.scenes)]
 
-    def _current_stamp(self) -> tuple[int, int]:
-        status = (self.path / store.MANIFEST).stat()
-        return status.st_ino, status.st_mtime_ns
+    def _by_width(self) -> dict[int, list[Part]]:
+        groups: dict[int, list[Part]] = {}
+        for part in self._parts:
+            width = part.bucket.width if self._context else _agent_slots([part], f"role_{self._role}")
+            groups.setdefault(width, []).append(part)
+        return dict(sorted(groups.items()))
 
-    def _layout(self, bucket: _Bucket, name: str) -> tuple[np.dtype, int, tuple[int, ...]]:
-        path = store.array_path(self.path, bucket.width, name)
-        array = np.lib.format.open_memmap(path, mode="r")
-        if len(array) != bucket.scenes:
-            raise ValueError(f"{path.name} has {len(array)} scenes, not {bucket.scenes}")
-        return array.dtype, array.offset, array.shape
+    def _shape(self, parts: Sequence[Part], scenes: int, width: int) -> BatchShape:
+        to_predict = min(_agent_slots(parts, f"asked_{self._role}"), width)
+        return BatchShape(scenes, to_predict, {AGENT: width, **self._map_rows(parts)})
 
-    def _array(self, bucket: _Bucket, name: str) -> np.ndarray:
-        # Mapped anew for each read: a mapping that stayed open would keep every page it had touched.
-        dtype, offset, shape = self._layouts[bucket.width, name]
-        with store.array_path(self.path, bucket.width, name).open("rb") as file:
-            return np.asarray(np.memmap(file, dtype, "r", offset, shape))
+    def _widest_shape(self) -> BatchShape:
+        self._widest = self._widest or self._shape(self._parts, 1, max(self.widths))
+        return self._widest
 
-    def _read(self, parts: list[tuple[_Bucket, np.ndarray]], size: int, width: int) -> Batch:
-        """The given rows of each bucket, one after another, padded to `[size, width]`."""
-        if self._current_stamp() != self._stamp:
-            raise InputError(f"{self.path} was prepared again while it was open: load it again")
-        arrays = {}
-        for name in self._manifest["arrays"]:
-            dtype, _, shape = self._layouts[parts[0][0].width, name]
-            arrays[name] = np.zeros(
-                (size, *(shape[1:] if name in store.SCENE_ARRAYS else (width, *shape[2:]))), dtype
-            )
-        arrays["index"][:] = -1
-        start = 0
-        for bucket, rows in parts:
-            if len(rows):
-                self._copy_rows(
-                    bucket, rows, {name: a[start : start + len(rows)] for name, a in arrays.items()}
-                )
-                start += len(rows)
+    def _map_rows(self, parts: Sequence[Part]) -> dict[str, int]:
+        """For each axis of the map, the power of two that holds the largest of these scenes."""
+        axes = self._store.map_axes if self._maps else ()
+        return {axis: 1 << (max(_most(parts, axis), _LEAST_MAP_ROWS) - 1).bit_length() for axis in axes}
 
-        scored, target_valid = arrays.pop("role") >= self._role, arrays.pop("target_valid")
-        return Batch(
-            observed=Observed(*(arrays.pop(name) for name in Observed._fields)),
-            valid=target_valid & scored[..., None],
-            target_valid=target_valid,
-            target_heading=arrays.pop("target_heading", None),
-            scored=scored,
-            groups={name: arrays.pop(name) for name in self.info.slices},
-            **{name: arrays.pop(name) for name in ("target", "agent_id", *store.SCENE_ARRAYS)},
-            extras=arrays,
+    def _read(self, parts: Sequence[Part], shape: BatchShape) -> Batch:
+        return self._store.batch(parts, shape, self._role, context=self._context)
+
+
+def _most(parts: Sequence[Part], what: str) -> int:
+    return max((int(bucket.count(what, scenes).max(initial=0)) for bucket, scenes in parts), default=0)
+
+
+def _agent_slots(parts: Sequence[Part], what: str) -> int:
+    most = _most(parts, what)
+    return 1 if most <= 1 else int(bucket_width(most))
+
+
+def _chosen(parts: Sequence[Part], places: np.ndarray) -> list[Part]:
+    """The scenes at these places among all the parts' scenes, bucket by bucket."""
+    found = []
+    for bucket, scenes in parts:
+        found.append(Part(bucket, scenes[places[(places >= 0) & (places < len(scenes))]]))
+        places = places - len(scenes)
+    return found
+
+
+def _first(tree: Any) -> Any:
+    """The first entry of an array, or of each array in nested named tuples."""
+    if isinstance(tree, tuple):
+        return type(tree)(*map(_first, tree))
+    return None if tree is None else tree[0]
+
+
+def _fields(folder: Path) -> dict[str, Any]:
+    fields = read_fields(folder)
+    if fields is None:
+        raise InputError(f"{folder} is not prepared data: it has no {MANIFEST} that jaxeval wrote")
+    if (version := fields.get("format_version")) not in (FORMAT_VERSION, *OLDER_FORMATS):
+        remedy = "upgrade jaxeval" if isinstance(version, int) else "prepare the data again"
+        raise InputError(
+            f"{folder / MANIFEST} has format_version {version}, and this jaxeval reads 1 to "
+            f"{FORMAT_VERSION}: {remedy}"
         )
+    return fields
 
-    def _copy_rows(self, bucket: _Bucket, rows: np.ndarray, out: dict[str, np.ndarray]) -> None:
-        run: Any = np.s_[rows[0] : rows[-1] + 1] if (np.diff(rows) == 1).all() else rows
-        source: Any = run
-        destination: Any = np.s_[:, : bucket.width]
-        if not self._context:
-            kept = self._array(bucket, "role")[run] >= self._role
-            scene, slot = np.nonzero(kept)
-            source, destination = (rows[scene], slot), (scene, np.cumsum(kept, axis=1)[kept] - 1)
-        for name, array in out.items():
-            if name in store.SCENE_ARRAYS:
-                array[:] = self._array(bucket, name)[run]
-            else:
-                array[destination] = self._array(bucket, name)[source]
+
+def older_source(folder: Path) -> Source | None:
+    """The scenes of prepared data in an older format, or None if it is in the current one."""
+    fields = _fields(folder)
+    older = OLDER_FORMATS.get(fields["format_version"])
+    return None if older is None else older.read(folder, fields)
 
 
 def load(path: StrPath) -> Dataset:
-    """Opens a folder that `jaxeval prepare` wrote."""
+    """Opens a folder that `jaxeval prepare` wrote. An older format is converted in a temporary copy."""
     return Dataset(path)

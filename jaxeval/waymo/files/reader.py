@@ -1,5 +1,6 @@
 """Cuts Waymo's scenarios into scenes for the store."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -151,8 +152,9 @@ def _chunks(scenes: Iterable[Scenes]) -> Iterator[Scenes]:
 
 
 def _joined(run: list[Scenes]) -> Scenes:
-    names = [name for name in vars(run[0]) if name != "extras"]
-    return Scenes(
-        **{name: np.concatenate([getattr(scene, name) for scene in run]) for name in names},
+    names = [name for name in vars(run[0]) if isinstance(getattr(run[0], name), np.ndarray)]
+    return dataclasses.replace(
+        run[0],
+        **{name: np.concatenate([getattr(scene, name) for scene in run]) for name in names},  # type: ignore[arg-type]
         extras={name: np.concatenate([scene.extras[name] for scene in run]) for name in run[0].extras},
     )

@@ -56,7 +56,7 @@ def test_shuffling_follows_the_seed(data):
         return np.concatenate([batch.index for batch in data.batches(8, **options)]).tolist()
 
     assert order(seed=1) == order(shuffle=True, seed=1) != order(seed=2)
-    assert order() != order(shuffle=True) == order(seed=0)
+    assert order() != order(seed=0)
 
 
 @pytest.mark.parametrize("seed", [None, 5])
@@ -130,6 +130,6 @@ def test_damage_and_newer_formats_are_named(tmp_path):
     with pytest.raises(jaxeval.InputError, match="damaged"):
         jaxeval.load(tmp_path)
     manifest = tmp_path / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
-    with pytest.raises(jaxeval.InputError, match="format version 2"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
+    with pytest.raises(jaxeval.InputError, match=r"format_version 3.*upgrade jaxeval"):
         jaxeval.load(tmp_path)

@@ -1,0 +1,1 @@
+"""Argoverse 1 motion forecasting."""

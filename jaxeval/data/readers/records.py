@@ -1,0 +1,52 @@
+"""The pedestrian data sets and the user's own tracks, with their protocols."""
+
+from jaxeval.data.records import SEED, SPLIT, DatasetRecord, Option, ProtocolRecord, Resampling
+from jaxeval.registry import deferred
+
+_LENGTHS = (
+    Option("obs_len", int, "Observed steps; 8 by default, and 9 for TrajNet++."),
+    Option("pred_len", int, "Predicted steps; 12 by default."),
+)
+_WINDOWS = (
+    Option("windows", str, "Which agents are scored: complete (default), social_gan, partial or sliding."),
+    *_LENGTHS,
+)
+_EVERY = Option("every", int, "Keep every n-th sample time.")
+
+
+def _windowed(name: str, summary: str, *options: Option) -> DatasetRecord:
+    return DatasetRecord(name, summary, deferred(f"jaxeval.data.readers.{name}:read"), (*_WINDOWS, *options))
+
+
+RECORDS = (
+    _windowed("simulated", "a seeded crowd", SEED, Option("frames", int, "Frames to simulate.")),
+    _windowed(
+        "eth_ucy",
+        "ETH/UCY in four columns",
+        SPLIT,
+        Option("test_scene", str, "The set that a fold leaves out, such as zara1."),
+    ),
+    _windowed("pedestrians", "ETH/UCY with L-CAS"),
+    _windowed("eth_original", "ETH at its true rate"),
+    _windowed("ucy_original", "UCY's splines", _EVERY),
+    _windowed("lcas", "L-CAS", SPLIT),
+    _windowed("sdd", "Stanford Drone", _EVERY),
+    DatasetRecord(
+        "trajnetpp",
+        "TrajNet++",
+        deferred("jaxeval.data.trajnetpp:read"),
+        _LENGTHS,
+        read_submission=deferred("jaxeval.data.trajnetpp:read_predictions"),
+        resampling=Resampling.TRACK_IN_FILE,
+    ),
+    _windowed(
+        "tracks",
+        "your own table",
+        Option("dt", float, "Seconds between consecutive samples."),
+        _EVERY,
+        Option("columns", str, "Which column is which, such as frame=t,id=track,x=0,y=1."),
+        Option("unit", str, "The unit of positions, m (default) or px."),
+    ),
+    ProtocolRecord("eth_ucy", "ADE and FDE, or their best of 20"),
+    ProtocolRecord("trajnetpp", "the primary agent's errors and collisions", neighbours=True),
+)

@@ -1,0 +1,92 @@
+"""What a data set and a protocol declare. Flags, help, reading and checking all follow from it."""
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from jaxeval.data.predictions.rows import Predictions
+    from jaxeval.data.scenes import Source
+    from jaxeval.data.store.dataset import Dataset
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """A keyword of a data set's reader, which is also a flag. Its default is the reader's own."""
+
+    name: str
+    type: type[str] | type[int] | type[float] | type[bool]
+    help: str
+
+
+class Resampling(enum.Enum):
+    """What a data set's intervals take to be independent."""
+
+    TRACK = "one id in one recording, or the recording itself where each is a single scene"
+    AGENT = "one id, which names the same agent in every recording"
+    TRACK_IN_FILE = 'one id in one file, whose scenes overlap and are named "file/scene"'
+
+
+@dataclasses.dataclass(frozen=True)
+class DatasetRecord:
+    """A data set.
+
+    Attributes:
+        name: What `prepare` and `--dataset` call it.
+        summary: A few words for the help.
+        read: `read(data, **options)` gives its scenes. `data` is a `Path`, None, or what the user passed.
+        options: The keywords of `read`.
+        windows: The values of its `windows` option that a protocol may ask for.
+        read_submission: `read_submission(path, data)` reads predictions in the benchmark's own format.
+        check_submission: `check_submission(path, data, protocol)` raises `InputError` for what only the
+            benchmark's server would refuse.
+        resampling: The unit of its confidence intervals.
+    """
+
+    kind: ClassVar[str] = "data set"
+
+    name: str
+    summary: str
+    read: Callable[..., "Source"]
+    options: tuple[Option, ...] = ()
+    windows: tuple[str, ...] = ()
+    read_submission: Callable[[Path, "Dataset"], "Predictions"] | None = None
+    check_submission: Callable[[Path, "Dataset", str], None] | None = None
+    resampling: Resampling = Resampling.TRACK
+
+    @property
+    def option_names(self) -> list[str]:
+        return [option.name for option in self.options]
+
+
+@dataclasses.dataclass(frozen=True)
+class ProtocolRecord:
+    """A way of scoring.
+
+    Attributes:
+        name: What `evaluate` and `--protocol` call it.
+        summary: A few words for the help.
+        windows: The windows that it needs, from a data set that has a choice of them.
+        multi_agent: It also scores the agents whose role is `Role.SECONDARY`.
+        neighbours: It reads forecasts for unscored agents.
+    """
+
+    kind: ClassVar[str] = "protocol"
+
+    name: str
+    summary: str
+    windows: str | None = None
+    multi_agent: bool = False
+    neighbours: bool = False
+
+
+SPLIT = Option("split", str, "train, val or test.")
+SEED = Option("seed", int, "Seeds the simulation.")
+CONTEXT = Option("context", bool, "Keep the agents that no protocol scores, which only predictors read.")
+UNITRAJ_OPTIONS = (
+    Option("windows", str, "The benchmark's own (default), or unitraj."),
+    Option("agent_types", str, "For unitraj's windows, the types to score, with commas; vehicle by default."),
+    Option("start_frame", int, "For unitraj's windows, their first step; 0 by default."),
+)
