@@ -47,7 +47,8 @@ def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> 
 
     `inputs` are the files and folders of the models. Any that is no path is passed over.
     """
-    if given := {name: values[name].value for name in _FILE_FLAGS if values[name].value}:
+    given = {name: path for name in _FILE_FLAGS if (path := values[name].value)}
+    if given:
         predictions = values.predictions if "predictions" in values else None
         models = [destinations.Input(path, PREDICTION_NAMES) for path in (*inputs, predictions) if path]
         destinations.check(given, [*_data_inputs(values), *models])
@@ -139,8 +140,8 @@ def write_files(
     failures = []
     for name, write in writers.items():
         try:
-            if values[name].value:
-                write(values[name].value)
+            if path := values[name].value:
+                write(path)
         except (InputError, OSError, MemoryError) as error:
             failures.append(f"--{name}: {str(error) or type(error).__name__}")
     if failures:

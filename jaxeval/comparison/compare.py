@@ -1,9 +1,8 @@
 """Several models' reports on the same data, with intervals and paired tests."""
 
 import dataclasses
-import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,8 @@ from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
 from jaxeval.limits import check_limit
 from jaxeval.results import markup
-from jaxeval.results.report import AVERAGE, Column, Report, json_ready
+from jaxeval.results.report import Column, Report, json_object, json_text
+from jaxeval.results.tables import Cell, Footnote, Number, PairedTest, ResultTable, Topic
 
 MAX_MODELS = 64
 _MODES = "modes"  # the one field of a signature that describes the model, and not the test
@@ -56,11 +56,13 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """As `--json` writes it: full precision, with None for no value."""
-        return json_ready(
+        return json_object(
             {
                 "signature": self.signature,
                 "models": {name: report.to_dict() for name, report in self.reports.items()},
-                **{name: _plain(getattr(self, name)) for name in ("intervals", "differences", "bootstrap")},
+                "intervals": _plain(self.intervals),
+                "differences": _plain(self.differences),
+                "bootstrap": dataclasses.asdict(self.bootstrap),
                 "notes": self.notes(),
             }
         )
@@ -68,10 +70,9 @@ class Comparison:
     def save(self, path: StrPath) -> None:
         """Writes `to_dict` as JSON."""
         with replacing(path) as temporary:
-            text = json.dumps(self.to_dict(), indent=1, allow_nan=False)
-            temporary.write_text(text + "\n", encoding="utf-8")
+            temporary.write_text(json_text(self.to_dict()) + "\n", encoding="utf-8")
 
-    def tables(self) -> list[markup.Table]:
+    def tables(self) -> list[ResultTable]:
         """One for each group, so that whatever shares a table is compared."""
         return [self._table(group) for group in self.groups]
 
@@ -79,11 +80,12 @@ class Comparison:
         """What the intervals and tests mean, and what is not compared."""
         settings, lacking = self.bootstrap, False
         counts: dict[str, dict[str, int]] = {}
+        shown, whole = self._first.shown_rows(), self._first.dataset_rows()
         for rows in self.intervals.values():
-            for name in self._shown_rows():
+            for name in shown:
                 for estimate in rows[name].values():
                     lacking |= math.isnan(estimate.low)
-                    if name != AVERAGE and "/" not in name:
+                    if name in whole:
                         counts.setdefault(estimate.unit, {})[name] = estimate.units
         units = " and of ".join(
             f"{unit} ({', '.join(f'{count} in {name}' for name, count in rows.items())})"
@@ -105,20 +107,22 @@ class Comparison:
             )
         return notes + self._mode_notes()
 
-    def footnotes(self) -> list[str]:
+    def footnotes(self) -> list[Footnote]:
         """The lines under the tables, the signature last. One that is not true of all names its models."""
-        models_by_line: dict[str, list[str]] = {}
+        # Lines on one subject stay together, and the definitions follow the tables' order.
+        subjects: dict[tuple[Topic, str], dict[Footnote, list[str]]] = {
+            (Topic.DEFINITION, column.key): {} for group in self.groups for column in group.columns
+        }
         for name, report in self.reports.items():
-            for line in report.footnotes()[:-1]:
-                models_by_line.setdefault(line, []).append(name)
-        topics = [_topic(line) for line in models_by_line]
-        keys = [column.key for group in self.groups for column in group.columns]
-        order = list(dict.fromkeys([*keys, *topics]))
-        lines = [
-            line if len(models) == len(self.reports) else f"{line} [{', '.join(models)}]"
-            for line, models in sorted(models_by_line.items(), key=lambda item: order.index(_topic(item[0])))
-        ]
-        return [*self.notes(), *lines, f"signature: {self.signature}"]
+            for line in report.footnotes():
+                if line.topic is not Topic.SIGNATURE:
+                    subjects.setdefault((line.topic, line.subject), {}).setdefault(line, []).append(name)
+        lines = [Footnote(note, Topic.METHOD) for note in self.notes()]
+        for models_by_line in subjects.values():
+            for line, models in models_by_line.items():
+                of_some = line._replace(text=f"{line.text} [{', '.join(models)}]")
+                lines.append(line if len(models) == len(self.reports) else of_some)
+        return [*lines, Footnote(f"signature: {self.signature}", Topic.SIGNATURE)]
 
     def __repr__(self) -> str:
         return markup.text(self.tables(), self.footnotes())
@@ -126,21 +130,22 @@ class Comparison:
     def _repr_html_(self) -> str:
         return markup.html(self.tables(), self.footnotes())
 
-    def _shown_rows(self) -> list[str]:
-        return [line[0] for line in next(iter(self.reports.values())).cells()[1:]]
+    @property
+    def _first(self) -> Report:
+        return next(iter(self.reports.values()))
 
-    def _table(self, group: Group) -> markup.Table:
-        named, lines = len(self.reports) > 1, []
-        for name in self._shown_rows():
+    def _table(self, group: Group) -> ResultTable:
+        several, lines = len(self.reports) > 1, list[list[Cell]]()
+        for name in self._first.shown_rows():
             for model in group.models:
                 row, label = self.reports[model].rows[name], name if model == group.models[0] else ""
                 cells = [_cell(column, self.intervals[model][name][column.key]) for column in group.columns]
-                lines.append([label, *([model] if named else [f"{row.scenes}"]), f"{row.agents}", *cells])
+                lines.append([label, model if several else row.scenes, row.agents, *cells])
                 if model != group.models[0]:
                     found = self.differences[model][name]
                     lines.append(["", "  difference", "", *(_cell(c, found[c.key]) for c in group.columns)])
-        heading = ["", "model" if named else "scenes", "agents", *(c.heading for c in group.columns)]
-        return markup.Table(heading, lines, labels=1 + named)
+        heading = ["", "model" if several else "scenes", "agents", *(c.heading for c in group.columns)]
+        return ResultTable(heading, lines, labels=2 if several else 1)
 
     def _mode_notes(self) -> list[str]:
         notes = []
@@ -211,15 +216,24 @@ def compare(
         for model in models
         for reference in ((None,) if model == models[0] else (None, models[0]))
     ]
-    found: dict[str, Any] = {name: {} for name in reports}
-    differences: dict[str, Any] = {}
-    for row, (model, column, reference), estimate in estimates(reports, statistics, bootstrap):
-        target = found if reference is None else differences
-        target.setdefault(model, {}).setdefault(row, {})[column.key] = estimate
+    found: dict[str, dict[str, dict[str, Estimate]]] = {name: {} for name in reports}
+    differences: dict[str, dict[str, dict[str, Difference]]] = {}
+    for row, (model, column, _), estimate in estimates(reports, statistics, bootstrap):
+        if isinstance(estimate, Difference):
+            differences.setdefault(model, {}).setdefault(row, {})[column.key] = estimate
+        else:
+            found[model].setdefault(row, {})[column.key] = estimate
     return Comparison(reports, groups, found, differences, bootstrap)
 
 
-def intervals(report: Report, **options: Any) -> Mapping[str, Mapping[str, Estimate]]:
+def intervals(
+    report: Report,
+    *,
+    confidence: float = 0.95,
+    resamples: int = 10_000,
+    seed: int = 0,
+    unit: str | None = None,
+) -> Mapping[str, Mapping[str, Estimate]]:
     """`[row][key]` each number of a report with its confidence interval. The options are `compare`'s.
 
     >>> import jaxeval
@@ -228,7 +242,9 @@ def intervals(report: Report, **options: Any) -> Mapping[str, Mapping[str, Estim
     >>> ade.low < ade.value < ade.high, ade.unit
     (True, 'tracks')
     """
-    return compare({"": report}, **options).intervals[""]
+    return compare({"": report}, confidence=confidence, resamples=resamples, seed=seed, unit=unit).intervals[
+        ""
+    ]
 
 
 def check_signatures(reports: Mapping[str, Report]) -> None:
@@ -262,13 +278,13 @@ def _hides_modes(column: Column) -> bool:
     return "best-FDE mode" in column.meaning
 
 
-def _kind(report: Report, keys: Any = None) -> tuple[Any, ...]:
+def _kind(report: Report, keys: Container[str] | None = None) -> tuple[object, ...]:
     """What a report shows of its number of modes: its columns' keys and meanings."""
     return report.fields.get(_MODES), *(c for c in report.columns if keys is None or c.key in keys)
 
 
 def _groups(reports: Mapping[str, Report]) -> list[Group]:
-    sharing: dict[Any, tuple[Column, list[str]]] = {}
+    sharing: dict[object, tuple[Column, list[str]]] = {}
     for name, report in reports.items():
         for column in report.columns:
             alike = column.key, _kind(report) if _hides_modes(column) else None
@@ -279,25 +295,17 @@ def _groups(reports: Mapping[str, Report]) -> list[Group]:
     return [Group(*group) for group in groups.items()]
 
 
-def _cell(column: Column, estimate: Estimate) -> str:
-    value, low, high = map(column.format, (estimate.value, estimate.low, estimate.high))
-    if float(value) == 0:
-        value = value.removeprefix("-")
-    elif isinstance(estimate, Difference) and estimate.value > 0:
-        value = f"+{value}"
-    if math.isnan(estimate.low):
-        return value
-    if not isinstance(estimate, Difference):
-        return f"{value} [{low}, {high}]"
-    p = "p<0.001" if estimate.p < 0.001 else f"p={estimate.p:.3f}"
-    return f"{value} [{low}, {high}] {p}{'*' * estimate.significant}"
+def _cell(column: Column, estimate: Estimate) -> Number:
+    return column.number(estimate.value)._replace(
+        interval=None if math.isnan(estimate.low) else (estimate.low, estimate.high),
+        test=PairedTest(estimate.p, estimate.significant) if isinstance(estimate, Difference) else None,
+    )
 
 
-def _topic(line: str) -> str:
-    return line.partition(":")[0]
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return dataclasses.asdict(value)
+def _plain(by_model: Mapping[str, Mapping[str, Mapping[str, Estimate]]]) -> dict[str, object]:
+    return {
+        model: {
+            row: {key: dataclasses.asdict(one) for key, one in keys.items()} for row, keys in rows.items()
+        }
+        for model, rows in by_model.items()
+    }

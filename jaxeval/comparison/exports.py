@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -43,13 +42,6 @@ def check_per_agent(path: StrPath) -> str:
     return suffix
 
 
-def shown(result: Report | Comparison) -> tuple[list[markup.Table], list[str]]:
-    """The tables and their footnotes."""
-    return result.tables() if isinstance(result, Comparison) else [
-        markup.Table.of(result)
-    ], result.footnotes()
-
-
 def reports_of(result: Report | Comparison) -> dict[str, Report]:
     """The reports by model."""
     if isinstance(result, Comparison):
@@ -68,7 +60,7 @@ def write_table(path: StrPath, result: Report | Comparison) -> None:
         _write_csv(path, _records(result))
         return
     with replacing(path) as temporary:
-        temporary.write_text(_MARKUP[suffix](*shown(result)), encoding="utf-8")
+        temporary.write_text(_MARKUP[suffix](result.tables(), result.footnotes()), encoding="utf-8")
 
 
 def write_per_agent(path: StrPath, result: Report | Comparison) -> None:
@@ -112,16 +104,16 @@ def _suffix(path: StrPath, known: Sequence[str]) -> str:
     return suffix
 
 
-def _records(result: Report | Comparison) -> Iterator[list[Any]]:
+def _records(result: Report | Comparison) -> Iterator[list[object]]:
     further: list[str] = []
     if isinstance(result, Comparison):
         further = [*_INTERVAL, *(_DIFFERENCE if result.differences else ())]
     yield ["model", "row", "metric", "unit", "count", "value", *further, "signature"]
     for model, report in reports_of(result).items():
-        for name, *_ in report.cells()[1:]:
-            row = report.rows[name]
+        for name, row in report.shown_rows().items():
             for column in report.columns:
-                line = [model, name, column.key, column.unit, row.counts[column.key], row.metrics[column.key]]
+                line: list[object] = [model, name, column.key, column.unit]
+                line += [row.counts[column.key], row.metrics[column.key]]
                 if isinstance(result, Comparison):
                     line += [getattr(result.intervals[model][name][column.key], field) for field in _INTERVAL]
                     if result.differences:
@@ -130,17 +122,17 @@ def _records(result: Report | Comparison) -> Iterator[list[Any]]:
                 yield [*line, report.signature]
 
 
-def _listed(values: np.ndarray) -> list[Any]:
+def _listed(values: np.ndarray) -> list[object]:
     """A float32 keeps its own shortest digits, not those of the float64 that equals it."""
     return (values.astype(str).astype(float) if values.dtype == np.float32 else values).tolist()
 
 
-def _write_csv(path: StrPath, lines: Iterable[Sequence[Any]]) -> None:
+def _write_csv(path: StrPath, lines: Iterable[Sequence[object]]) -> None:
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(map(_spreadsheet_cell, line) for line in lines)
 
 
-def _spreadsheet_cell(value: Any) -> Any:
+def _spreadsheet_cell(value: object) -> object:
     """An apostrophe keeps a spreadsheet from running a name as a formula."""
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value

@@ -1,7 +1,7 @@
 """Charts of errors. Each takes one report, or several by model name, and returns the figure."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from jaxeval.errors import InputError
 from jaxeval.pictures.forecasts import Calibration, Forecasts
 from jaxeval.pictures.style import axes, by_name, figure_of, label, legend, line_style, new_figure
 from jaxeval.pictures.traits import slicings
-from jaxeval.results.report import ALL, AVERAGE, Column, Report
+from jaxeval.results.report import ALL, Column, Report
 
 Reports = Report | Mapping[str, Report]
 _MOST_SLICES = 12
@@ -35,7 +35,7 @@ def plot_horizon(reports: Reports, *, row: str | None = None, ax: Axes | None = 
     ax, entries = axes(ax), []
     named = _checked(reports)
     for index, (name, report) in enumerate(named.items()):
-        row = row or (AVERAGE if AVERAGE in report.rows else next(iter(report.rows)))
+        row = row or report.main_row
         if row not in report.rows:
             raise InputError(f"no row {row!r}: choose from {', '.join(report.rows)}")
         seconds, errors = _curve(report, row)
@@ -43,7 +43,7 @@ def plot_horizon(reports: Reports, *, row: str | None = None, ax: Axes | None = 
         entries.append((line, _entry(name, named, _final_error)))
     unit = _final_error(report).unit
     ax.set(xlabel="Seconds ahead", ylabel=f"Mean error ({unit})", xlim=0, ylim=0)
-    ax.set_title("Error against horizon" + f" ({label(row)})" * (row != ALL), loc="left")
+    ax.set_title("Error against horizon" + ("" if row == ALL else f" ({label(row)})"), loc="left")
     legend(ax, entries, loc="upper left")
     return figure_of(ax)
 
@@ -147,7 +147,7 @@ def _depth(column: Column) -> int:
     return int(digits) if digits.isdigit() else 0
 
 
-def _curve(report: Report, row: str) -> tuple[Any, Any]:
+def _curve(report: Report, row: str) -> tuple[np.ndarray, Sequence[float]]:
     if len(errors := report.rows[row].error_by_step) and report.dt:
         return np.arange(1, len(errors) + 1) * report.dt, errors
     # Waymo has a row for each type and horizon, and no curve.
@@ -158,7 +158,7 @@ def _curve(report: Report, row: str) -> tuple[Any, Any]:
             by_horizon.setdefault(float(horizon.removesuffix("s")), []).append(cell.metrics["min_fde"])
     if not by_horizon:
         raise InputError("the report has no error by step: use jaxeval.evaluate, or a protocol's by_step")
-    return list(by_horizon), [_mean(np.array(cells)) for cells in by_horizon.values()]
+    return np.array(list(by_horizon)), [_mean(np.array(cells)) for cells in by_horizon.values()]
 
 
 def _entry(name: str, reports: Mapping[str, Report], column_of: Callable[[Report], Column]) -> str:
@@ -170,7 +170,7 @@ def _entry(name: str, reports: Mapping[str, Report], column_of: Callable[[Report
 def _axis_title(reports: Mapping[str, Report], key: str | None) -> str:
     columns = {column.key: column for column in (headline(report, key) for report in reports.values())}
     unit = next(iter(columns.values())).unit
-    return " or ".join(columns) + f" ({unit})" * bool(unit)
+    return " or ".join(columns) + (f" ({unit})" if unit else "")
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

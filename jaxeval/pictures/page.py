@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxeval.comparison.compare import Comparison
-from jaxeval.comparison.exports import reports_of, shown
+from jaxeval.comparison.exports import reports_of
 from jaxeval.comparison.units import Units, per_agent_of
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError, printable
@@ -25,6 +25,7 @@ from jaxeval.pictures.style import axes, by_name, label, legend, new_figure
 from jaxeval.pictures.traits import check_data
 from jaxeval.results import markup
 from jaxeval.results.report import Report
+from jaxeval.results.tables import Topic
 
 WORST_SCENES = 6
 # Text is left for the browser to draw, which has fonts for any name. The salt makes the file repeatable.
@@ -85,18 +86,17 @@ def write_page(
     if missing := [name for name in reports if name not in models]:
         raise InputError(f"the page needs the model named {missing[0]!r}, to draw its forecasts")
     forecasts = {name: Forecasts(models[name], data, protocol, seed) for name in reports}
-    tested = result.notes() if isinstance(result, Comparison) else []
-    tables, notes = shown(result)
+    notes = result.footnotes()
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         parts = [
             _HEAD,
             f"<title>{title}</title>\n<h1>{title}</h1>\n<p>{_text(result.signature)}</p>",
-            markup.html(tables, tested),
+            markup.html(result.tables(), [note for note in notes if note.topic is Topic.METHOD]),
             *_charts(reports, forecasts, data),
             *_worst_scenes(reports, forecasts, data),
             "<h2>Definitions and notes</h2>",
-            markup.html([], [note for note in notes if note not in tested]),
+            markup.html([], [note for note in notes if note.topic is not Topic.METHOD]),
         ]
     with replacing(path) as temporary:
         temporary.write_text("\n".join(parts) + "\n</html>\n", encoding="utf-8")
@@ -108,7 +108,7 @@ def _charts(
     calibrations = {name: model.calibration() for name, model in forecasts.items()}
     calibrated = any(calibrations.values())
     figure = new_figure(11.8, 3.6)
-    horizon, distribution, *rest = figure.subplots(1, 2 + calibrated)
+    horizon, distribution, *rest = figure.subplots(1, 3 if calibrated else 2)
     charts.plot_horizon(reports, ax=horizon)
     charts.plot_distribution(reports, ax=distribution)
     caption = "The horizon follows the mode that ends closest. The distribution pools all agents."
@@ -140,12 +140,12 @@ def _worst_scenes(
         agents, column = per_agent_of(reports[name]), charts.headline(reports[name])
         ax, agent = axes(figure.add_subplot(down, across, place)), agents["agent_id"][row]
         draw_scene(ax, data, int(agents["scene"][row]), forecasts, agent)
-        error = f"{column.key} {column.format(agents[column.key][row])} {column.unit}"
-        lines = [error + f", {label(name, 28)}" * (len(reports) > 1), f"agent {label(agent, 36)}"]
+        error = f"{column.key} {markup.cell_text(column.number(agents[column.key][row]))} {column.unit}"
+        lines = [f"{error}, {label(name, 28)}" if len(reports) > 1 else error, f"agent {label(agent, 36)}"]
         ax.set_title("\n".join([*lines, ax.get_title("left")]), loc="left", fontsize="small")
     legend(figure, scene_legend(forecasts), loc="outside upper center", ncols=across + 3)
     caption = (
-        f"The largest errors{' of each model in turn' * (len(reports) > 1)}, with no track or "
+        f"The largest errors{' of each model in turn' if len(reports) > 1 else ''}, with no track or "
         "scenario twice. "
         f"Up to {MOST_MODES} modes are drawn, the more probable ones darker. Both axes have the same scale."
     )

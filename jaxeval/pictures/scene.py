@@ -12,14 +12,15 @@ from matplotlib.lines import Line2D
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
+from jaxeval.forecast import Forecast
 from jaxeval.pictures.forecasts import Forecasts
-from jaxeval.pictures.style import axes, by_name, figure_of, label, legend, line_style
+from jaxeval.pictures.style import LegendEntry, Style, axes, by_name, figure_of, label, legend, line_style
 
 MOST_MODES = 20
 _LEAST_WIDTH = {"m": 4.0, "px": 100.0}
-_HISTORY: dict[str, Any] = {"color": "black", "linewidth": 2}
-_TRUTH: dict[str, Any] = {"color": "black", "linewidth": 1.5, "linestyle": (0, (2, 1.2))}
-_OTHERS: dict[str, Any] = {"color": "0.72", "linewidth": 1}
+_HISTORY: Style = {"color": "black", "linewidth": 2}
+_TRUTH: Style = {"color": "black", "linewidth": 1.5, "linestyle": (0, (2, 1.2))}
+_OTHERS: Style = {"color": "0.72", "linewidth": 1}
 
 
 def plot_scene(
@@ -28,7 +29,7 @@ def plot_scene(
     models: Any = None,
     protocol: Any = None,
     *,
-    agent_id: Any = None,
+    agent_id: str | int | None = None,
     seed: int = 0,
     ax: Axes | None = None,
 ) -> Figure:
@@ -60,7 +61,9 @@ def plot_scene(
     return figure_of(ax)
 
 
-def draw_scene(ax: Axes, data: Dataset, index: int, models: Mapping[str, Forecasts], agent_id: Any) -> None:
+def draw_scene(
+    ax: Axes, data: Dataset, index: int, models: Mapping[str, Forecasts], agent_id: str | int | None
+) -> None:
     multi_agent = any(model.multi_agent for model in models.values())
     batch = data.select(context=True, multi_agent=multi_agent).scene(index)
     chosen = _chosen(batch, agent_id)
@@ -78,7 +81,7 @@ def draw_scene(ax: Axes, data: Dataset, index: int, models: Mapping[str, Forecas
         # A lone mode lies above a fan of them. Ends lie above everything, or a standstill would not show.
         lone = len(paths) <= chosen.sum()
         ax.add_collection(
-            LineCollection(list(paths), linewidth=1.3, alpha=strength, zorder=2.4 + lone / 4, **style)
+            LineCollection(list(paths), linewidth=1.3, alpha=strength, zorder=2.65 if lone else 2.4, **style)
         )
         size, order = (42, 5) if lone else (13, 6)
         _dots(ax, paths[:, -1], size, style["color"], alpha=strength, zorder=order)
@@ -94,11 +97,11 @@ def draw_scene(ax: Axes, data: Dataset, index: int, models: Mapping[str, Forecas
     ax.set_title(f"{label(batch.recording[0], 36)}, frame {batch.frame[0]}", loc="left", fontsize="small")
 
 
-def scene_legend(models: Mapping[str, Any]) -> list[tuple[Any, str]]:
-    star = {"marker": "*", "markerfacecolor": "white", "markersize": 9, "markeredgewidth": 0.8}
+def scene_legend(models: Mapping[str, Forecasts]) -> list[LegendEntry]:
+    star: Style = {"marker": "*", "markerfacecolor": "white", "markersize": 9, "markeredgewidth": 0.8}
     return [
         (Line2D([], [], marker="o", markersize=5, **_HISTORY), "history"),
-        (Line2D([], [], **_TRUTH, **star), "true future"),  # type: ignore[arg-type]
+        (Line2D([], [], **_TRUTH, **star), "true future"),
         *((Line2D([], [], **line_style(i)), label(name) or "forecast") for i, name in enumerate(models)),
         (Line2D([], [], **_OTHERS), "other agents"),
     ]
@@ -108,7 +111,7 @@ def _dots(ax: Axes, points: np.ndarray, size: float, colour: str, **style: Any) 
     ax.scatter(points[:, 0], points[:, 1], size, colour, **{"linewidths": 0, **style})
 
 
-def _chosen(batch: Batch, agent_id: Any) -> np.ndarray:
+def _chosen(batch: Batch, agent_id: str | int | None) -> np.ndarray:
     if agent_id is None:
         return batch.scored[0]
     chosen = batch.scored[0] & (batch.agent_id[0].astype(str) == str(agent_id))
@@ -117,11 +120,11 @@ def _chosen(batch: Batch, agent_id: Any) -> np.ndarray:
     return chosen
 
 
-def _paths(batch: Batch, positions: np.ndarray, valid: Any = True) -> np.ndarray:
+def _paths(batch: Batch, positions: np.ndarray, valid: np.ndarray | bool = True) -> np.ndarray:
     return np.where(np.expand_dims(valid, -1), positions + batch.origin[0], np.nan)
 
 
-def _modes(batch: Batch, forecast: Any, agent_id: Any) -> tuple[np.ndarray, np.ndarray]:
+def _modes(batch: Batch, forecast: Forecast, agent_id: str | int | None) -> tuple[np.ndarray, np.ndarray]:
     """`[N, 1 + T, 2]` the chosen agents' modes from the present on, and how dark to draw each."""
     chosen = _chosen(batch, agent_id)
     positions = forecast.positions[0, chosen]

@@ -1,9 +1,11 @@
 """What the pictures share: colours, axes, and labels that stay text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.container import Container
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
@@ -13,9 +15,14 @@ from jaxeval.errors import printable
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _DASHES = ("-", "--", ":", "-.")
 _LABEL_CHARACTERS = 48
+_T = TypeVar("_T")
+
+# matplotlib's keywords, whose types differ from one to the next.
+Style = dict[str, Any]
+LegendEntry = tuple[Artist | Container, str]
 
 
-def line_style(index: int) -> dict[str, Any]:
+def line_style(index: int) -> Style:
     """The look of the index-th model."""
     rounds, colour = divmod(index, len(_COLOURS))
     return {"color": _COLOURS[colour], "linestyle": _DASHES[rounds % len(_DASHES)]}
@@ -29,7 +36,7 @@ def label(text: object, limit: int = _LABEL_CHARACTERS) -> str:
     return shown.replace("$", r"\$")
 
 
-def by_name(given: Any) -> Mapping[str, Any]:
+def by_name(given: _T | Mapping[str, _T]) -> Mapping[str, _T]:
     """Several things by name, or one with none."""
     return given if isinstance(given, Mapping) else {"": given}
 
@@ -53,7 +60,7 @@ def figure_of(ax: Axes) -> Figure:
     return figure
 
 
-def legend(owner: Axes | Figure, entries: Sequence[tuple[Any, str]], **options: Any) -> None:
+def legend(owner: Axes | Figure, entries: Sequence[LegendEntry], **options: Any) -> None:
     """Takes handles with their `label`s. They are set afterwards, as matplotlib may drop "_name"."""
     if entries := [(handle, text) for handle, text in entries if text]:
         handles, texts = zip(*entries, strict=True)

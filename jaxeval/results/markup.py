@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeval.errors import printable
-from jaxeval.results.report import Report, text_table
+from jaxeval.results.tables import Cell, Footnote, Number, ResultTable
 
-_HTML_WIDTH = 144  # characters
+_TEXT_WIDTH, _HTML_WIDTH = 140, 144  # characters
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # After a line's end, these would be read as its options.
@@ -25,93 +25,148 @@ _LATEX = {
 }
 
 
-class Table(NamedTuple):
-    """Lines of text under a heading. The first `labels` columns are names, and the rest numbers."""
+class _Printed(NamedTuple):
+    """A cell as text: its value or label, then any interval and p-value."""
 
-    heading: list[str]
-    lines: list[list[str]]
-    labels: int = 1
+    main: str
+    detail: str = ""
+    stands_out: bool = False
 
-    @classmethod
-    def of(cls, report: Report) -> "Table":
-        heading, *lines = report.cells()
-        return cls(heading, lines)
-
-    def split(self, width: int) -> list["Table"]:
-        """Parts of about equal size that repeat the names. An interval counts as a small line of its own."""
-        columns = list(zip(self.heading, *self.lines, strict=True))
-        names = sum(max(map(len, column)) + 3 for column in columns[: self.labels])
-        numbers = [
-            max(len(heading), *(len(cell.partition(" ")[2]) * 3 // 4 for cell in cells), 6) + 3
-            for heading, *cells in columns[self.labels :]
-        ]
-        count = min(math.ceil(sum(numbers) / max(width - names, width // 2)), len(numbers))
-        tables = []
-        for part in np.array_split(range(self.labels, len(columns)), count):
-            heading, *lines = map(
-                list, zip(*columns[: self.labels], *(columns[i] for i in part), strict=True)
-            )
-            tables.append(Table(heading, lines, self.labels))
-        return tables
-
-    def escaped(self, quote: Callable[[str], str]) -> list[list[str]]:
-        return [[quote(printable(cell)) for cell in line] for line in (self.heading, *self.lines)]
+    @property
+    def whole(self) -> str:
+        return f"{self.main} {self.detail}" if self.detail else self.main
 
 
-def text(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    blocks = []
-    for table in tables:
-        heading, *lines = table.escaped(str)
-        # Each column's values line up on their decimal points, and the intervals follow.
-        for column in range(table.labels, len(heading)):
-            parts = [line[column].partition(" ") for line in lines]
-            before, after = (max(len(part[side]) for part in parts) for side in (0, 2))
-            for line, (value, _, rest) in zip(lines, parts, strict=True):
-                line[column] = value.rjust(before) + (f" {rest.ljust(after)}" if after else "")
-            heading[column] = heading[column].ljust(len(lines[0][column]))
-        lines.insert(0, heading)
-        widths = [max(len(line[column]) for line in lines) for column in range(table.labels)]
-        joined = [["  ".join(map(str.ljust, line, widths)), *line[table.labels :]] for line in lines]
-        blocks.append("\n".join(line.rstrip() for line in text_table(joined).splitlines()))
-    return "\n\n".join([*blocks, "\n".join(map(printable, notes))])
+def text(tables: Sequence[ResultTable], notes: Sequence[Footnote] = ()) -> str:
+    """Plain text. No cell is cut: a wide table continues below."""
+    blocks = [block for table in tables for block in _text_blocks(table)]
+    if notes:
+        blocks.append("\n".join(printable(note.text) for note in notes))
+    return "\n\n".join(blocks)
 
 
-def html(tables: Sequence[Table], notes: Sequence[str]) -> str:
+def html(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
+    """A fragment with no style of its own. A wide table continues below."""
     parts = []
-    for table in (part for whole in tables for part in whole.split(_HTML_WIDTH)):
-        heading, *lines = table.escaped(escape)
-        cells = [f"<th{' class=name' * (i < table.labels)}>{cell}</th>" for i, cell in enumerate(heading)]
-        rows = [f"<tr>{''.join(cells)}</tr>"]
-        for line in lines:
-            cells = [f"<th class=name>{cell}</th>" for cell in line[: table.labels]]
-            for value, _, rest in (cell.partition(" ") for cell in line[table.labels :]):
-                value = f"<b>{value}</b>" if rest.endswith("*") else value
-                cells.append(f"<td>{value}{f' <small>{rest}</small>' if rest else ''}</td>")
-            rows.append(f"<tr{' class=first' if line[0] else ''}>{''.join(cells)}</tr>")
-        parts.append(f"<div class=table><table>{''.join(rows)}</table></div>")
-    return "\n".join([*parts, f"<p><small>{'<br>'.join(escape(printable(n)) for n in notes)}</small></p>"])
+    for table in tables:
+        for part in _html_parts(table):
+            heading, *lines = zip(*part, strict=True)
+            names = "".join(f"<th class=name>{escape(cell.main)}</th>" for cell in heading[: table.labels])
+            others = "".join(f"<th>{escape(cell.main)}</th>" for cell in heading[table.labels :])
+            rows = [f"<tr>{names}{others}</tr>", *(_html_row(line, table.labels) for line in lines)]
+            parts.append(f"<div class=table><table>{''.join(rows)}</table></div>")
+    small_print = "<br>".join(escape(printable(note.text)) for note in notes)
+    return "\n".join([*parts, f"<p><small>{small_print}</small></p>"])
 
 
-def markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
+def markdown(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
+    """Pipe tables, and the notes as a list."""
     blocks = []
     for table in tables:
-        heading, *lines = table.escaped(_markdown_text)
+        heading, *lines = _quoted_lines(table, _markdown_text)
         rule = [":--" if column < table.labels else "--:" for column in range(len(heading))]
         blocks.append("\n".join(f"| {' | '.join(line)} |" for line in (heading, rule, *lines)))
-    return "\n\n".join([*blocks, "\n".join(f"- {_markdown_text(printable(n))}" for n in notes)]) + "\n"
+    items = (f"- {_markdown_text(printable(note.text))}" for note in notes)
+    return "\n\n".join([*blocks, "\n".join(items)]) + "\n"
 
 
-def latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
+def latex(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
     """Plain `tabular`s that need no package. The notes and the signature follow as comments."""
     blocks = []
     for table in tables:
-        heading, *lines = (" & ".join(line) + r" \\" for line in table.escaped(_latex_text))
+        heading, *lines = (" & ".join(line) + r" \\" for line in _quoted_lines(table, _latex_text))
         alignment = "l" * table.labels + "r" * (len(table.heading) - table.labels)
         start = rf"\begin{{tabular}}{{{alignment}}}"
         blocks.append("\n".join([start, r"\hline", heading, r"\hline", *lines, r"\hline", r"\end{tabular}"]))
     # TeX reads ^^ and what follows as another character, which could be a line's end.
-    comments = (f"% {printable(note).replace('^', '^ ')}" for note in notes)
+    comments = (f"% {printable(note.text).replace('^', '^ ')}" for note in notes)
     return "\n\n".join([*blocks, "\n".join(comments)]) + "\n"
+
+
+def cell_text(cell: Cell) -> str:
+    """One cell as plain text, for use outside a table."""
+    return _printed(cell).whole
+
+
+def _printed(cell: Cell) -> _Printed:
+    if not isinstance(cell, Number):
+        return _Printed(printable(str(cell)))
+    shows_plus = cell.test is not None and round(cell.value, cell.decimals) > 0
+    value = f"{cell.value:{'+' if shows_plus else '-'}z.{cell.decimals}f}"
+    if cell.interval is None:
+        return _Printed(value)
+    low, high = (f"{end:.{cell.decimals}f}" for end in cell.interval)
+    if cell.test is None:
+        return _Printed(value, f"[{low}, {high}]")
+    p = "p<0.001" if cell.test.p < 0.001 else f"p={cell.test.p:.3f}"
+    return _Printed(
+        value, f"[{low}, {high}] {p}{'*' if cell.test.significant else ''}", cell.test.significant
+    )
+
+
+def _columns(table: ResultTable) -> list[list[_Printed]]:
+    """Each column, with its heading first."""
+    return [list(map(_printed, column)) for column in zip(table.heading, *table.lines, strict=True)]
+
+
+def _quoted_lines(table: ResultTable, quote: Callable[[str], str]) -> list[list[str]]:
+    return [[quote(cell_text(cell)) for cell in line] for line in (table.heading, *table.lines)]
+
+
+def _text_blocks(table: ResultTable) -> list[str]:
+    def ruled(column: list[str]) -> list[str]:
+        return [column[0], "-" * len(column[0]), *column[1:]]
+
+    def beside(*columns: list[str]) -> list[str]:
+        return ["  ".join(line) for line in zip(*columns, strict=True)]
+
+    columns = _columns(table)
+    labels = ([cell.main for cell in column] for column in columns[: table.labels])
+    names = ruled(beside(*(_padded(column, str.ljust) for column in labels)))
+    blocks = [names]
+    for column in map(_text_column, columns[table.labels :]):
+        if len(blocks[-1][0]) + len(column[0]) > _TEXT_WIDTH:
+            blocks.append(names)
+        blocks[-1] = beside(blocks[-1], ruled(column))
+    return ["\n".join(line.rstrip() for line in block) for block in blocks]
+
+
+def _text_column(column: list[_Printed]) -> list[str]:
+    """Values line up on their decimal points. Intervals follow them, and then the heading starts above."""
+    heading, *cells = column
+    if not any(cell.detail for cell in cells):
+        return _padded([cell.main for cell in column], str.rjust)
+    values = _padded([cell.main for cell in cells], str.rjust)
+    details = _padded([cell.detail for cell in cells], str.ljust)
+    lines = [f"{value} {detail}" for value, detail in zip(values, details, strict=True)]
+    return _padded([heading.main.ljust(len(lines[0])), *lines], str.rjust)
+
+
+def _padded(texts: list[str], justify: Callable[[str, int], str]) -> list[str]:
+    width = max(map(len, texts))
+    return [justify(one, width) for one in texts]
+
+
+def _html_parts(table: ResultTable) -> list[list[list[_Printed]]]:
+    """The columns in parts of about equal width that repeat the labels. A detail is a line of small print."""
+    columns = _columns(table)
+    labels, others = columns[: table.labels], columns[table.labels :]
+    taken = sum(max(len(cell.main) for cell in column) + 3 for column in labels)
+    needed = sum(
+        max(len(heading.main), *(len(cell.detail) * 3 // 4 for cell in cells), 6) + 3
+        for heading, *cells in others
+    )
+    count = min(math.ceil(needed / max(_HTML_WIDTH - taken, _HTML_WIDTH // 2)), len(others))
+    return [labels + [others[i] for i in part] for part in np.array_split(range(len(others)), count)]
+
+
+def _html_row(line: Sequence[_Printed], labels: int) -> str:
+    cells = [f"<th class=name>{escape(cell.main)}</th>" for cell in line[:labels]]
+    for cell in line[labels:]:
+        value = f"<b>{escape(cell.main)}</b>" if cell.stands_out else escape(cell.main)
+        detail = f" <small>{escape(cell.detail)}</small>" if cell.detail else ""
+        cells.append(f"<td>{value}{detail}</td>")
+    return f"<tr{' class=first' if line[0].main else ''}>{''.join(cells)}</tr>"
 
 
 def _markdown_text(cell: str) -> str:

@@ -4,17 +4,17 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxeval.errors import printable
 from jaxeval.files import StrPath, replacing
+from jaxeval.results import markup
+from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, Topic
 from jaxeval.version import __version__
 
 ALL = "all"
 AVERAGE = "average"
-_TABLE_WIDTH = 140
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,12 @@ class Column:
         over: What its mean is taken over, and so what its count counts: "agents" or "scenes".
         meaning: Its definition in one line.
         is_mean: False for a figure of the whole set, such as average precision.
+        bounds: The least and the most that it can be. Intervals are cut to them.
+        best_of: It chooses among up to this many modes. None if more modes make it no easier.
+        hides_modes: Its key does not say among how many it chooses, so it is compared only between
+            models with the same number of modes.
+        shared_by_scene: It is a mean over agents, but of a value that a scene's agents share.
+        is_final_error: It is the distance at the last step, in the mode that ends closest.
     """
 
     key: str
@@ -34,13 +40,33 @@ class Column:
     over: str
     meaning: str
     is_mean: bool = True
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    best_of: int | None = None
+    hides_modes: bool = False
+    shared_by_scene: bool = False
+    is_final_error: bool = False
 
     @property
     def heading(self) -> str:
         return f"{self.key} ({self.unit})" if self.unit else self.key
 
-    def format(self, value: float) -> str:
-        return f"{value:.{1 if self.unit in ('deg', '%') else 3}f}"
+    def number(self, value: float) -> Number:
+        """The value, to be printed with the digits that suit its unit."""
+        return Number(float(value), 1 if self.unit in ("deg", "%") else 3)
+
+
+class Members(NamedTuple):
+    """Who is in a slice: the agents whose entry in `Report.per_agent[key]` is `label`.
+
+    Attributes:
+        horizon_s: The slice scores only this many seconds.
+        key_suffix: What follows a metric's key in `Report.per_agent`, for its values at that horizon.
+    """
+
+    key: str
+    label: str | int
+    horizon_s: float | None = None
+    key_suffix: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +80,8 @@ class Row:
         counts: How many values each mean is over.
         counters: What was left out or was wrong, such as "non_finite_agents".
         error_by_step: The mean distance at each predicted step, in the best-FDE mode, if measured.
+        members: Who is in it, if it is a slice.
+        averages: The names of the rows whose plain mean it is, if it is one.
     """
 
     scenes: int
@@ -62,9 +90,11 @@ class Row:
     counts: Mapping[str, int]
     counters: Mapping[str, int] = dataclasses.field(default_factory=dict)
     error_by_step: Sequence[float] = ()
+    members: Members | None = None
+    averages: tuple[str, ...] = ()
 
     @classmethod
-    def average(cls, rows: Sequence["Row"]) -> "Row":
+    def average(cls, rows: Sequence["Row"], names: Sequence[str] = ()) -> "Row":
         """The plain mean of the rows' metrics, whatever their sizes, with their counts added."""
         first = rows[0]
         return cls(
@@ -74,7 +104,27 @@ class Row:
             counts={key: sum(row.counts[key] for row in rows) for key in first.counts},
             counters={key: sum(row.counters[key] for row in rows) for key in first.counters},
             error_by_step=np.mean([row.error_by_step for row in rows], axis=0).tolist(),
+            averages=tuple(names),
         )
+
+    def numbers(self) -> dict[str, object]:
+        """What `--json` writes of it."""
+        names = "scenes", "agents", "metrics", "counts", "counters", "error_by_step"
+        return {name: getattr(self, name) for name in names}
+
+
+class ScoredData(NamedTuple):
+    """The data behind a report.
+
+    Attributes:
+        dataset: Its name. The record of that name declares the unit to resample.
+        hash: Its `Dataset.hash`.
+        window_steps: The observed and the predicted steps together.
+    """
+
+    dataset: str
+    hash: str
+    window_steps: int
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -91,6 +141,9 @@ class Report:
             "row", "recording", "frame", "agent_id", each slice and each metric. A metric over scenes
             repeats for the scene's agents. NaN stands for no value.
         extras: Further JSON values, such as the latency.
+        modes: How many modes the forecasts had.
+        data: What was scored, if it was prepared data.
+        seed: What the predictor's keys were seeded with.
     """
 
     fields: Mapping[str, str]
@@ -99,7 +152,10 @@ class Report:
     notes: Sequence[str] = ()
     dt: float | None = None
     per_agent: Mapping[str, np.ndarray] | None = None
-    extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    extras: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    modes: int | None = None
+    data: ScoredData | None = None
+    seed: int = 0
 
     @property
     def signature_fields(self) -> dict[str, str]:
@@ -112,10 +168,10 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """As `--json` writes it: full precision, with None for no value."""
-        return json_ready(
+        return json_object(
             {
                 "signature": self.signature,
-                "results": {name: dataclasses.asdict(row) for name, row in self.rows.items()},
+                "results": {name: row.numbers() for name, row in self.rows.items()},
                 "definitions": {
                     column.key: {"unit": column.unit, "over": column.over, "meaning": column.meaning}
                     for column in self.columns
@@ -128,83 +184,99 @@ class Report:
         )
 
     def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1, allow_nan=False)
+        return json_text(self.to_dict())
 
     def save(self, path: StrPath) -> None:
         """Writes `to_json`."""
         with replacing(path) as temporary:
             temporary.write_text(self.to_json() + "\n", encoding="utf-8")
 
-    def cells(self) -> list[list[str]]:
-        """The table as text, headings first. Empty slices are left out."""
-        return [["", "scenes", "agents", *(column.heading for column in self.columns)]] + [
-            [name, f"{row.scenes}", f"{row.agents}", *(c.format(row.metrics[c.key]) for c in self.columns)]
-            for name, row in self.rows.items()
-            if row.agents or "/" not in name
-        ]
+    @property
+    def main_row(self) -> str:
+        """The name of the row that speaks for the whole report."""
+        return AVERAGE if AVERAGE in self.rows else next(iter(self.rows))
 
-    def footnotes(self) -> list[str]:
+    def shown_rows(self) -> dict[str, Row]:
+        """The rows of the table, which leaves out empty slices."""
+        return {name: row for name, row in self.rows.items() if row.agents or "/" not in name}
+
+    def dataset_rows(self) -> dict[str, Row]:
+        """The rows that are neither slices nor the mean of other data sets. No agent is in two of them."""
+        return {name: row for name, row in self.rows.items() if name != AVERAGE and "/" not in name}
+
+    def tables(self) -> list[ResultTable]:
+        """The one table."""
+        lines: list[list[Cell]] = [
+            [
+                name,
+                row.scenes,
+                row.agents,
+                *(column.number(row.metrics[column.key]) for column in self.columns),
+            ]
+            for name, row in self.shown_rows().items()
+        ]
+        return [ResultTable(["", "scenes", "agents", *(column.heading for column in self.columns)], lines)]
+
+    def footnotes(self) -> list[Footnote]:
         """The lines under the table, the signature last."""
-        lines = [f"{c.key}: {c.meaning}{f'; mean over {c.over}' * c.is_mean}." for c in self.columns]
+        lines = []
+        for column in self.columns:
+            mean = f"; mean over {column.over}" if column.is_mean else ""
+            lines.append(Footnote(f"{column.key}: {column.meaning}{mean}.", Topic.DEFINITION, column.key))
         if any("/" in name for name in self.rows) and any(c.over == "scenes" for c in self.columns):
-            lines.append("In a slice, a mean over scenes takes the whole of each scene with such an agent.")
-        counters: dict[str, list[str]] = {}
-        for name, row in self.rows.items():
-            for counter, count in row.counters.items():
-                if count and name != AVERAGE and "/" not in name:
-                    counters.setdefault(counter, []).append(f"{count} in {name}")
-        lines += [
-            f"{counter.replace('_', ' ')}: {', '.join(counts)}." for counter, counts in counters.items()
+            whole = "In a slice, a mean over scenes takes the whole of each scene with such an agent."
+            lines.append(Footnote(whole, Topic.SLICES))
+        return [
+            *lines,
+            *self._counter_lines(),
+            *self._horizon_lines(),
+            *(Footnote(note, Topic.REMARK) for note in self.notes),
+            Footnote(f"signature: {self.signature}", Topic.SIGNATURE),
         ]
-        return [*lines, *self._horizon_line(), *self.notes, f"signature: {self.signature}"]
 
-    def _horizon_line(self) -> list[str]:
-        name = AVERAGE if AVERAGE in self.rows else next(iter(self.rows))
-        curve = self.rows[name].error_by_step
+    def _counter_lines(self) -> list[Footnote]:
+        counters: dict[str, list[str]] = {}
+        for name, row in self.dataset_rows().items():
+            for counter, count in row.counters.items():
+                if count:
+                    counters.setdefault(counter, []).append(f"{count} in {name}")
+        return [
+            Footnote(f"{counter.replace('_', ' ')}: {', '.join(counts)}.", Topic.COUNTER, counter)
+            for counter, counts in counters.items()
+        ]
+
+    def _horizon_lines(self) -> list[Footnote]:
+        curve = self.rows[self.main_row].error_by_step
         if not len(curve) or self.dt is None:
             return []
         steps = sorted(range(len(curve), 0, -math.ceil(len(curve) / 6)))
         errors = ", ".join(f"{curve[step - 1]:.3f} at {step * self.dt:.4g} s" for step in steps)
-        return [f"error by horizon ({name}, best-FDE mode): {errors}."]
+        return [Footnote(f"error by horizon ({self.main_row}, best-FDE mode): {errors}.", Topic.HORIZON)]
 
     def __repr__(self) -> str:
-        return "\n".join([text_table(self.cells()), "", *map(printable, self.footnotes())])
+        return markup.text(self.tables(), self.footnotes())
 
     def _repr_html_(self) -> str:
-        from html import escape
-
-        heading, *body = self.cells()
-        rows = ["".join(f"<th>{escape(cell)}</th>" for cell in heading)]
-        rows += [
-            f"<th>{escape(name)}</th>" + "".join(f"<td>{cell}</td>" for cell in cells)
-            for name, *cells in body
-        ]
-        notes = "<br>".join(map(escape, self.footnotes()))
-        return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table><p><small>{notes}</small></p>"
+        return markup.html(self.tables(), self.footnotes())
 
 
 def text_table(cells: Sequence[Sequence[str]]) -> str:
-    """Headings, a rule and rows, as plain text. No cell is cut: a wide table continues below."""
-    columns = []
-    for index, column in enumerate(zip(*cells, strict=True)):
-        heading, *body = map(printable, column)
-        width = max(map(len, [heading, *body]))
-        columns.append(
-            [cell.rjust(width) if index else cell.ljust(width) for cell in (heading, "-" * width, *body)]
-        )
-    names, *others = columns
-    blocks = [names]
-    for padded in others:
-        if len(blocks[-1][0]) + len(padded[0]) > _TABLE_WIDTH:
-            blocks.append(names)
-        blocks[-1] = [f"{line}  {cell}" for line, cell in zip(blocks[-1], padded, strict=True)]
-    return "\n\n".join("\n".join(block) for block in blocks)
+    """Headings, and then lines that start with their names, as plain text."""
+    return markup.text([ResultTable(cells[0], cells[1:])])
 
 
-def json_ready(value: Any) -> Any:
+def json_text(value: object) -> str:
+    return json.dumps(value, indent=1, allow_nan=False)
+
+
+def json_object(values: Mapping[str, object]) -> dict[str, object]:
+    return {key: json_ready(value) for key, value in values.items()}
+
+
+def json_ready(value: object) -> object:
     """Nested values as JSON's own types, with None for NaN and infinity."""
     if isinstance(value, Mapping):
-        return {key: json_ready(item) for key, item in value.items()}
+        return json_object(value)
     if isinstance(value, np.ndarray | np.generic):
         return json_ready(value.tolist())
     if isinstance(value, list | tuple):
