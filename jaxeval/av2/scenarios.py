@@ -3,6 +3,7 @@
 import collections
 import functools
 import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -10,9 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxeval.data.agent_types import types_of_labels
 from jaxeval.data.discovery import Found, named, search
+from jaxeval.data.scenarios import Scenarios
+from jaxeval.data.scenes import Role
 from jaxeval.data.tables.parquet import arrow, codes, numbers, read_columns
-from jaxeval.data.unitraj import AGENT_TYPES, Tracks
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_AGENTS, check_limit
 
@@ -32,8 +35,6 @@ OBJECT_TYPES = (
     "riderless_bicycle",
     "unknown",
 )
-# Every chunk needs the same text width. Real scenario ids have 36 characters, and track ids fewer.
-MAX_ID_CHARACTERS = 48
 
 _TEXT = ("scenario_id", "focal_track_id", "track_id", "object_type")
 _WHOLE = ("object_category", "timestep")
@@ -41,12 +42,9 @@ _STATE = ("position_x", "position_y", "velocity_x", "velocity_y", "heading")
 _FILES_PER_CHUNK = 32
 _MAX_THREADS = 8
 _LARGEST_VALUE = 1e30  # float32 holds it
-# ScenarioNet, whose conversion UniTraj reads, counts a bus as a vehicle and a motorcyclist as none.
-_UNITRAJ_NAMES = {"vehicle": "vehicle", "bus": "vehicle", "pedestrian": "pedestrian", "cyclist": "bicycle"}
-_UNITRAJ_TYPE = np.array(
-    [AGENT_TYPES.index(_UNITRAJ_NAMES[name]) if name in _UNITRAJ_NAMES else -1 for name in OBJECT_TYPES],
-    np.int8,
-)
+_ROLE_OF_CATEGORY = np.array([Role.CONTEXT, Role.CONTEXT, Role.SECONDARY, Role.SCORED])
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no bit
+_EGO_ID = "AV"
 _T = TypeVar("_T")
 
 
@@ -100,10 +98,8 @@ def in_parallel(function: Callable[[Sequence[str]], _T], files: Sequence[str]) -
         pool.shutdown(cancel_futures=True)
 
 
-def read_tracks(
-    files: Sequence[str], *, future: bool, context: bool
-) -> tuple[Tracks, np.ndarray, np.ndarray]:
-    """The files' tracks, with each one's category and its index into `OBJECT_TYPES`.
+def read_tracks(files: Sequence[str], *, future: bool, context: bool) -> tuple[Scenarios, np.ndarray]:
+    """The files' scenarios, and each track's index into `OBJECT_TYPES`.
 
     A scenario's focal track comes first, then its other scored tracks and the rest, each in order of id.
     Without `context`, only the scored tracks are kept and checked.
@@ -115,8 +111,15 @@ def read_tracks(
     rows = np.s_[:] if context else np.flatnonzero(category >= SCORED)
     scenario_id, focal_id = (_one_per_file(table, name, file, files) for name in _TEXT[:2])
     ids, code = codes(table["track_id"])
+    type_names, type_code = codes(table["object_type"])
+    known = [OBJECT_TYPES.index(n if n in OBJECT_TYPES else "unknown") for n in np.strings.lower(type_names)]
+    object_type = np.array(known, np.int8)[type_code]
+    columns = [numbers(table[name].combine_chunks()) for name in ("timestep", *_STATE)]
+    id_hashes = np.array([zlib.crc32(name.encode()) for name in ids.tolist()], np.int64)
+    identity = (id_hashes << 16)[code] + (category << 8) + object_type
+    content = _content([identity, *columns], np.searchsorted(file, np.arange(len(files))))
     file, category, code = file[rows], category[rows], code[rows]
-    step, *state = (numbers(table[name].combine_chunks())[rows] for name in ("timestep", *_STATE))
+    step, *state = (column[rows] for column in columns)
 
     def refuse_rows(bad: np.ndarray, fault: str) -> None:
         if bad.any():
@@ -152,22 +155,32 @@ def read_tracks(
             filled[:, axis][cell] = values
         return filled.reshape(*valid.shape, len(columns))
 
-    type_names, type_code = codes(table["object_type"])
-    known = [OBJECT_TYPES.index(n if n in OBJECT_TYPES else "unknown") for n in np.strings.lower(type_names)]
-    object_type = np.array(known, np.int8)[type_code[rows][first]]
-    tracks = Tracks(
-        recording=_fixed_width(scenario_id, files),
+    object_type = object_type[rows][first]
+    tracks = Scenarios(
+        recording=scenario_id,
         agent_count=counts,
-        agent_id=_fixed_width(ids[code[first]], np.array(files, object)[file[first]]),
-        agent_type=_UNITRAJ_TYPE[object_type],
-        to_predict=category[first] == FOCAL,
+        agent_id=ids[code[first]],
+        agent_type=types_of_labels(OBJECT_TYPES, object_type),
+        asked=_ROLE_OF_CATEGORY[category[first]],
         position=grid(state[:2], np.float64),
+        valid=valid,
         velocity=grid(state[2:4], np.float32),
         heading=grid(state[4:], np.float32)[..., 0],
-        valid=valid,
+        is_ego=(ids == _EGO_ID)[code[first]],
+        content=content,
     )
-    _check_scored(tracks, category[first], focal_id, files, STEPS if future else OBS_LEN)
-    return tracks, category[first], object_type
+    _check_scored(tracks, focal_id, files, STEPS if future else OBS_LEN)
+    return tracks, object_type
+
+
+def _content(columns: Sequence[np.ndarray], starts: np.ndarray) -> np.ndarray:
+    """A hash of each file's rows, in any order. The columns hold 64 bits a row; `starts` are the files'."""
+    mixed = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        mixed += column.view(np.uint64)
+        mixed *= _MIXER
+        mixed ^= mixed >> np.uint64(32)
+    return np.add.reduceat(mixed, starts)
 
 
 @functools.cache
@@ -201,28 +214,17 @@ def _one_per_file(table: Any, name: str, file: np.ndarray, files: Sequence[str])
     return names[code[np.searchsorted(file, np.arange(len(files)))]]
 
 
-def _fixed_width(ids: np.ndarray, files: Sequence[str] | np.ndarray) -> np.ndarray:
-    if len(ids):
-        lengths = np.strings.str_len(ids)
-        check_limit(
-            int(lengths.max()), MAX_ID_CHARACTERS, f"characters in an id of {files[int(lengths.argmax())]}"
-        )
-    return ids.astype(f"U{MAX_ID_CHARACTERS}")
-
-
-def _check_scored(
-    tracks: Tracks, category: np.ndarray, focal_id: np.ndarray, files: Sequence[str], steps: int
-) -> None:
-    file = np.repeat(np.arange(len(files)), tracks.agent_count)
+def _check_scored(tracks: Scenarios, focal_id: np.ndarray, files: Sequence[str], steps: int) -> None:
+    file, is_asked = tracks.scenario_of_agent, tracks.asked == Role.SCORED
     is_focal = tracks.agent_id == focal_id[file]
-    if len(bare := np.setdiff1d(np.arange(len(files)), file[is_focal & tracks.to_predict])):
+    if len(bare := np.setdiff1d(np.arange(len(files)), file[is_focal & is_asked])):
         raise InputError(
             f"{files[bare[0]]} has no rows of object_category {FOCAL} for its focal track {focal_id[bare[0]]}"
         )
-    if len(second := np.flatnonzero(tracks.to_predict & ~is_focal)):
+    if len(second := np.flatnonzero(is_asked & ~is_focal)):
         raise InputError(f"{files[file[second[0]]]} has a second focal track, {tracks.agent_id[second[0]]}")
     # The official metrics take no mask, so a scored track with a gap means a damaged file.
-    if len(gaps := np.argwhere((category >= SCORED)[:, None] & ~tracks.valid[:, PRESENT:steps])):
+    if len(gaps := np.argwhere((tracks.asked >= Role.SECONDARY)[:, None] & ~tracks.valid[:, PRESENT:steps])):
         track, step = gaps[0]
         raise InputError(
             f"{files[file[track]]}: scored track {tracks.agent_id[track]} has no state at timestep "

@@ -1,16 +1,18 @@
 """UniTraj's setting for any driving data: 21 + 60 steps at 10 Hz, with its three kinds of slice.
 
-A reader describes its data with `describe`, and passes each chunk of whole tracks to `cut`.
+A reader passes each chunk of scenarios to its `Setting`. For other data, fill `Tracks` and call `cut`.
 """
 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxeval.data.agent_types import AgentType, types_of_labels
 from jaxeval.data.frames import to_agent_frame
+from jaxeval.data.scenarios import Scenarios, Window, to_scenes
 from jaxeval.data.scenes import Info, Role, Scenes
 from jaxeval.errors import InputError
 
@@ -30,6 +32,9 @@ TRAJECTORY_TYPES = (
 SLICES = {"kalman": DIFFICULTIES, "trajectory_type": TRAJECTORY_TYPES, "agent_type": AGENT_TYPES}
 NOTE = "These are UniTraj's windows: the numbers are not comparable with the data set's own leaderboard."
 
+# ScenarioNet, whose conversion UniTraj reads, counts a bus as a vehicle and a motorcyclist as none.
+_LABELS = {AgentType.VEHICLE: 0, AgentType.BUS: 0, AgentType.PEDESTRIAN: 1, AgentType.CYCLIST: 2}
+_LABEL_OF_TYPE = np.array([_LABELS.get(kind, -1) for kind in AgentType], np.int8)
 _DIFFICULTY_FROM_M = (0.0, 30.0, 60.0)
 _PROCESS_NOISE, _MEASUREMENT_NOISE = 1e-5, 1e-4
 _STATIONARY_SPEED, _STATIONARY_M, _STRAIGHT_RAD, _SIDEWAYS_M, _BACKWARDS_M = 2.0, 5.0, np.pi / 6, 5.0, 5.0
@@ -42,7 +47,7 @@ class Tracks:
     L is the scenarios' length, at 10 Hz. What lies where `valid` is False is never read.
 
     Attributes:
-        recording: `[S]` the scenario ids, in one text width for the whole source.
+        recording: `[S]` the scenario ids.
         agent_count: `[S]`.
         agent_id: `[N]`.
         agent_type: `[N]` index into `AGENT_TYPES`, or -1 for any other.
@@ -64,21 +69,88 @@ class Tracks:
     valid: np.ndarray
 
 
-def describe(dataset: str, version: str, *, notes: tuple[str, ...] = (), **fields: Any) -> Info:
-    """The `Info` of what `cut` returns. `fields` are any further ones, such as `options`."""
-    return Info(
-        dataset, version, "unitraj", "unitraj", OBS_LEN, PRED_LEN, DT,
-        slices=SLICES, notes=(*notes, NOTE), **fields,
-    )  # fmt: skip
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """A reader's choice of UniTraj's windows."""
+
+    agent_types: tuple[str, ...]
+    start_frame: int
+
+    @classmethod
+    def of(cls, agent_types: str | Sequence[str] | None, start_frame: int | None) -> "Setting":
+        """`agent_types` are among `AGENT_TYPES`, as a sequence or as text with commas."""
+        given = "vehicle" if agent_types is None else agent_types
+        chosen = {name.strip().lower() for name in (given.split(",") if isinstance(given, str) else given)}
+        if not chosen or not chosen <= set(AGENT_TYPES):
+            raise InputError(f"agent_types must be among {', '.join(AGENT_TYPES)}, not {agent_types!r}")
+        return cls(tuple(name for name in AGENT_TYPES if name in chosen), start_frame or 0)
+
+    def describe(self, own: Info, path: object) -> Info:
+        """What `cut` returns, for data that `own` describes in the benchmark's own windows."""
+        if not own.has_future:
+            raise InputError(f"{path} has no future, and UniTraj's windows need {PRED_LEN} steps of it")
+        return dataclasses.replace(
+            own,
+            protocol="unitraj",
+            windows="unitraj",
+            obs_len=OBS_LEN,
+            pred_len=PRED_LEN,
+            slices=SLICES,
+            options={
+                **own.options,
+                "agent_types": ",".join(self.agent_types),
+                "start_frame": self.start_frame,
+            },
+            notes=(*own.notes, NOTE),
+        )
+
+    def cut(self, scenarios: Scenarios, *, context: bool = True) -> Scenes:
+        """See the function `cut`."""
+        steps, length, now = OBS_LEN + PRED_LEN, scenarios.valid.shape[1], OBS_LEN - 1
+        if not 0 <= self.start_frame <= max(length - steps, 0):
+            raise InputError(
+                f"start_frame must be from 0 to {max(length - steps, 0)} for scenarios of {length} steps, "
+                f"not {self.start_frame}"
+            )
+        window = Window(self.start_frame + now - max(steps - length, 0), OBS_LEN, PRED_LEN)
+        valid, scenario = window.of(scenarios.valid), scenarios.scenario_of_agent
+        label = _LABEL_OF_TYPE[scenarios.agent_type]
+        is_wanted = np.isin(label, [AGENT_TYPES.index(name) for name in self.agent_types])
+        is_asked = (scenarios.asked == Role.SCORED) & is_wanted & valid[:, now]
+        is_scored = is_asked & valid[:, OBS_LEN:].any(axis=1)
+
+        # The first track asked for, whether or not it has a future: the origin must not reveal that.
+        origin = np.zeros((len(scenarios.recording), 2))
+        with_targets, first = np.unique(scenario[is_asked], return_index=True)
+        origin[with_targets] = scenarios.position[np.flatnonzero(is_asked)[first], window.present]
+
+        scored, labels = (
+            np.flatnonzero(is_scored),
+            {name: np.full(len(valid), -1, np.int8) for name in SLICES},
+        )
+        assert scenarios.velocity is not None and scenarios.heading is not None
+        position = window.of(scenarios.position, scored) - origin[scenario[scored], None]
+        velocity, heading = window.of(scenarios.velocity, scored), window.of(scenarios.heading, scored)
+        difficulty = kalman_difficulty(position, valid[scored])
+        labels["kalman"][scored] = np.searchsorted(_DIFFICULTY_FROM_M, difficulty, side="right") - 1
+        labels["trajectory_type"][scored] = trajectory_type(position, velocity, heading, valid[scored])
+        labels["agent_type"] = label
+
+        is_context = np.isin(scenario, scenario[scored]) & context
+        role = np.select([is_scored, is_context], [Role.SCORED, Role.CONTEXT], Role.PADDING)
+        targets = dataclasses.replace(scenarios, asked=np.where(is_asked, Role.SCORED, Role.CONTEXT))
+        return to_scenes(targets, window, origin, role=role, extras=labels)
 
 
-def type_names(agent_types: str | Sequence[str]) -> list[str]:
-    """Checks a choice of `AGENT_TYPES`, given as a sequence or as text with commas."""
-    names = agent_types.split(",") if isinstance(agent_types, str) else agent_types
-    chosen = {name.strip().lower() for name in names}
-    if not chosen or not chosen <= set(AGENT_TYPES):
-        raise InputError(f"agent_types must be among {', '.join(AGENT_TYPES)}, not {agent_types!r}")
-    return [name for name in AGENT_TYPES if name in chosen]
+def setting_for(
+    windows: str, own: str, agent_types: str | Sequence[str] | None, start_frame: int | None
+) -> Setting | None:
+    """What a driving reader's three options ask for. None stands for its `own` windows."""
+    if windows not in (own, "unitraj"):
+        raise InputError(f"unknown windows {windows!r}: choose from {own}, unitraj")
+    if windows == own and (agent_types is not None or start_frame is not None):
+        raise InputError("agent_types and start_frame apply to the unitraj windows only")
+    return None if windows == own else Setting.of(agent_types, start_frame)
 
 
 def cut(
@@ -94,61 +166,14 @@ def cut(
     future step. A scenario shorter than 81 steps is padded at the front. Without `context`, only the
     targets are kept. The origin is the same either way.
     """
-    steps, length = OBS_LEN + PRED_LEN, tracks.valid.shape[1]
-    if not 0 <= start_frame <= max(length - steps, 0):
-        raise InputError(
-            f"start_frame must be from 0 to {max(length - steps, 0)} for scenarios of {length} steps, "
-            f"not {start_frame}"
-        )
-    padding, now = max(steps - length, 0), OBS_LEN - 1
-
-    def window(array: np.ndarray, rows: Any) -> np.ndarray:
-        array = array[rows, start_frame : start_frame + steps]
-        return np.pad(array, [(0, 0), (padding, 0), (0, 0)][: array.ndim]) if padding else array
-
-    valid = window(tracks.valid, np.s_[:])
-    scenario = np.repeat(np.arange(len(tracks.recording)), tracks.agent_count)
-    wanted = np.isin(tracks.agent_type, [AGENT_TYPES.index(name) for name in type_names(agent_types)])
-    asked = np.flatnonzero(tracks.to_predict & wanted & valid[:, now])
-    scored = np.zeros(len(valid), bool)
-    scored[asked] = valid[asked, OBS_LEN:].any(axis=1)
-    scenes = np.unique(scenario[scored])
-    # The first track asked for, whether or not it has a future: the origin must not reveal that.
-    centre = asked[np.searchsorted(scenario[asked], scenes)]
-    origin = window(tracks.position, centre)[:, now].astype(np.float64)
-
-    rows = np.flatnonzero(np.isin(scenario, scenes) & valid[:, :OBS_LEN].any(axis=1) if context else scored)
-    scene, scored, valid = np.searchsorted(scenes, scenario[rows]), scored[rows], valid[rows]
-    position = window(tracks.position, rows) - origin[scene, None]
-    velocity, heading = window(tracks.velocity, rows), window(tracks.heading, rows)
-    for array in (position, velocity, heading):
-        array[~valid] = 0
-
-    labels = {name: np.full(len(rows), -1, np.int8) for name in SLICES}
-    labels["agent_type"][:] = tracks.agent_type[rows]
-    difficulty = kalman_difficulty(position[scored], valid[scored])
-    labels["kalman"][scored] = np.searchsorted(_DIFFICULTY_FROM_M, difficulty, side="right") - 1
-    labels["trajectory_type"][scored] = trajectory_type(
-        position[scored], velocity[scored], heading[scored], valid[scored]
-    )
-    return Scenes(
-        recording=tracks.recording[scenes],
-        frame=np.full(len(scenes), start_frame + now - padding),
-        row=np.zeros(len(scenes), np.int32),
-        origin=origin,
-        agent_count=np.bincount(scene, minlength=len(scenes)),
-        agent_id=tracks.agent_id[rows],
-        role=np.where(scored, Role.SCORED, Role.CONTEXT),
-        position=position.astype(np.float32),
-        valid=valid,
-        velocity=velocity[:, :OBS_LEN].astype(np.float32),
-        heading=heading.astype(np.float32),
-        extras=labels,
-    )
+    fields = {name: array for name, array in vars(tracks).items() if name != "to_predict"}
+    fields["agent_type"] = types_of_labels(AGENT_TYPES, tracks.agent_type)
+    scenarios = Scenarios(**fields, asked=np.where(tracks.to_predict, Role.SCORED, Role.CONTEXT))
+    return Setting.of(agent_types, start_frame).cut(scenarios, context=context)
 
 
 def kalman_difficulty(
-    position: Any, valid: Any, *, obs_len: int = OBS_LEN, horizon: int = PRED_LEN
+    position: ArrayLike, valid: ArrayLike, *, obs_len: int = OBS_LEN, horizon: int = PRED_LEN
 ) -> np.ndarray:
     """How far UniTraj's constant-velocity Kalman filter ends from the truth, `horizon` steps ahead.
 
@@ -201,7 +226,7 @@ def _kalman_weights(obs_len: int, horizon: int) -> np.ndarray:
 
 
 def trajectory_type(
-    position: Any, velocity: Any, heading: Any, valid: Any, *, obs_len: int = OBS_LEN
+    position: ArrayLike, velocity: ArrayLike, heading: ArrayLike, valid: ArrayLike, *, obs_len: int = OBS_LEN
 ) -> np.ndarray:
     """The index into `TRAJECTORY_TYPES` of each future, judged at its last valid step.
 
@@ -249,7 +274,7 @@ def trajectory_type(
     return np.where(valid[..., now] & (last > obs_len), label, -1).astype(np.int8)
 
 
-def _checked_mask(valid: Any, obs_len: int, **arrays: Any) -> np.ndarray:
+def _checked_mask(valid: ArrayLike, obs_len: int, **arrays: ArrayLike) -> np.ndarray:
     valid = np.asarray(valid, bool)
     if valid.ndim < 1 or not 1 <= obs_len < valid.shape[-1]:
         raise InputError(f"valid has shape {valid.shape}, expected {obs_len} observed steps and a future")

@@ -84,7 +84,7 @@ def on_focal(step, **changes):
         (lambda rows: [row for row in rows if row["timestep"] < 50], "no state at timestep 50"),
         (lambda rows: [{k: v for k, v in row.items() if k != "heading"} for row in rows], "named heading"),
         (lambda rows: [row | {"position_x": "far"} for row in rows], "position_x cannot be read"),
-        (lambda rows: [row | {"scenario_id": "x" * 99} for row in rows], "99 characters"),
+        (lambda rows: [row | {"scenario_id": "x" * 299} for row in rows], "299 characters"),
         (lambda rows: [row | {"scenario_id": "s0"} for row in rows], "scenario s0 is in both"),
         (on_focal(70, position_y=np.nan), "position_y that is not finite at timestep 70"),
         (on_focal(70, heading=np.inf), "heading that is not finite"),

@@ -30,6 +30,7 @@ SCHEMA: Schema = {
     "Scenario": {
         "tracks": (2, "Track[]"),
         "scenario_id": (5, "bytes"),
+        "sdc_track_index": (6, "int32"),
         "tracks_to_predict": (11, "RequiredPrediction[]"),
     },
     "Example": {"features": (1, "Features")},

@@ -30,11 +30,7 @@ def frame(payload: bytes) -> bytes:
 
 
 class DamagedRecord(InputError):
-    """A record that is cut off or fails a check. `payload` is whatever could be read of it."""
-
-    def __init__(self, message: str, payload: bytes = b"") -> None:
-        super().__init__(message)
-        self.payload = payload
+    """A record that is cut off or fails a check."""
 
 
 def read_records(path: StrPath) -> Iterator[bytes]:
@@ -59,10 +55,9 @@ def read_records(path: StrPath) -> Iterator[bytes]:
                 found = len(payload) + len(footer)
                 raise DamagedRecord(
                     f"{where} is cut off after {found:,} of {length + _FOOTER.size:,} bytes",
-                    payload,
                 )
             if (masked_crc(payload),) != _FOOTER.unpack(footer):
-                raise DamagedRecord(f"{where} has a bad CRC on its content", payload)
+                raise DamagedRecord(f"{where} has a bad CRC on its content")
             yield payload
             number += 1
             offset += _HEADER.size + length + _FOOTER.size

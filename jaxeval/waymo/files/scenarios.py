@@ -1,7 +1,6 @@
 """Reads Scenario and tf.Example records into the same arrays."""
 
 import dataclasses
-import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,8 +20,6 @@ MAX_SCENARIO_ID_CHARACTERS = 64  # Waymo's have 16, and matching holds one for e
 
 _LARGEST_VALUE = 1e15  # float32 holds its square
 _EXAMPLE_COLUMNS = ("x", "y", "length", "width", "bbox_yaw", "velocity_x", "velocity_y")
-# A scenario_id field of Waymo's usual form, to be found in a record too damaged to parse.
-_ID_FIELD = re.compile(rb"\x2a\x10([0-9a-f]{16})|\x2a\x0f([0-9a-f]{15})")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +33,7 @@ class Scenario:
     valid: np.ndarray  # [A, T]
     to_predict: np.ndarray  # rows of the tracks to predict
     where: str  # the file and the scenario, for messages
+    ego: int = -1  # the row of the recording vehicle's track
 
 
 def record_files(path: StrPath) -> Found:
@@ -60,23 +58,10 @@ def read_scenarios(path: StrPath) -> Iterator[Scenario]:
                 first_seen[scenario.scenario_id] = file
                 yield scenario
         except DamagedRecord as damage:
-            raise InputError(f"{damage}{_whereabouts(damage.payload, scenario)}") from None
+            before = f" (the last good scenario is {scenario.scenario_id!r})" if scenario else ""
+            raise InputError(f"{damage}{before}") from None
         if scenario is None:
             raise InputError(f"{file} is empty")
-
-
-def _whereabouts(payload: bytes, previous: Scenario | None) -> str:
-    """Names the scenario of a damaged record, as far as it can be known."""
-    try:
-        name = parse("Scenario", payload, "").scenario_id
-    except InputError:
-        name = b""
-    if not name and (found := _ID_FIELD.search(payload)):
-        name = found[1] or found[2]
-    clues = [f"it seems to be scenario {text(name[:64])!r}"] if name else []
-    if previous is not None:
-        clues.append(f"the last good scenario is {previous.scenario_id!r}")
-    return f" ({'; '.join(clues)})" if clues else ""
 
 
 def parse_record(payload: bytes, file: object = "record", number: int = 0) -> Scenario:
@@ -121,6 +106,7 @@ def _from_scenario(message: Any, file: object, record: str) -> Scenario:
         valid=valid.reshape(agents, steps),
         to_predict=np.array([t.track_index for t in message.tracks_to_predict], np.int64),
         where=where,
+        ego=message.sdc_track_index if message.HasField("sdc_track_index") else -1,
     )
 
 
@@ -162,6 +148,7 @@ def _from_example(message: Any, file: object, record: str) -> Scenario:
         raise InputError(f"{where}: state/id and state/type must hold 32-bit whole numbers")
     wanted = by_agent("state/tracks_to_predict", 1)[:, 0] > 0
     real = valid.any(1) | wanted
+    is_ego = by_agent("state/is_sdc", 1)[real, 0] > 0 if "state/is_sdc" in features else np.zeros(0, bool)
     _check_size(int(real.sum()), valid.shape[1], where)
     return Scenario(
         scenario_id=name,
@@ -171,6 +158,7 @@ def _from_example(message: Any, file: object, record: str) -> Scenario:
         valid=valid[real],
         to_predict=np.flatnonzero(wanted[real]),
         where=where,
+        ego=int(is_ego.argmax()) if is_ego.any() else -1,
     )
 
 

@@ -1,8 +1,10 @@
 """What a release stored opens in every later one. Each archive was written by a release: never remake it."""
 
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jaxeval
@@ -12,6 +14,60 @@ import jaxeval
 def format_1(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("format_1.zip"), tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def kinds(tmp_path):
+    """Four folders of format 1, with the results that the release gave for constant velocity."""
+    shutil.unpack_archive(Path(__file__).with_name("format_1_kinds.zip"), tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["crowd", "social_gan", "av2", "waymo"])
+def test_each_kind_of_data_keeps_its_hash_and_its_results(kinds, name):
+    released, data = json.loads((kinds / "released.json").read_text())[name], jaxeval.load(kinds / name)
+    assert data.hash == released["hash"]
+    results = jaxeval.evaluate("constant_velocity", data).to_dict()["results"]
+    for row, metrics in released["results"].items():
+        assert {key: results[row]["metrics"][key] for key in metrics} == pytest.approx(metrics, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["crowd", "av2", "waymo"])
+def test_every_stored_array_comes_back_whole(kinds, name):
+    data = jaxeval.load(kinds / name).select(multi_agent=True)
+    for bucket in (kinds / name).glob("agents_*"):
+        stored = {path.stem: np.load(path) for path in bucket.iterdir()}
+        stored["scored"] = stored.pop("role") >= 2
+        for place, index in enumerate(stored["index"]):
+            batch = data.scene(index)
+            found = vars(batch) | batch.observed._asdict() | batch.groups | batch.extras
+            for array, values in stored.items():
+                np.testing.assert_array_equal(found[array][0], values[place], err_msg=array)
+
+
+def test_social_gans_windows_lose_the_agents_that_its_loader_never_gave(kinds):
+    for batch in jaxeval.load(kinds / "social_gan").batches(64):
+        np.testing.assert_array_equal(batch.observed.valid.any(axis=-1), batch.scored)
+
+
+def test_prepare_converts_once_and_for_all_even_in_place(kinds):
+    before = jaxeval.load(kinds / "av2")
+    assert json.loads((kinds / "av2/manifest.json").read_text())["format_version"] == 1
+    after = jaxeval.prepare(None, kinds / "av2", out=kinds / "av2")
+    assert json.loads((kinds / "av2/manifest.json").read_text())["format_version"] == 2
+    assert after.signature_fields(reads_context=True) == before.signature_fields(reads_context=True)
+
+
+def test_damage_to_format_1_is_refused(kinds):
+    target = np.load(next(kinds.glob("crowd/*/target.npy")), mmap_mode="r+")
+    target += 1
+    target.flush()
+    with pytest.raises(jaxeval.InputError, match=r"crowd is damaged .*target"):
+        jaxeval.load(kinds / "crowd")
+    manifest = kinds / "av2/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"buckets"', '"pails"'))
+    with pytest.raises(jaxeval.InputError, match=r"manifest\.json is damaged \(the key 'buckets' is missing"):
+        jaxeval.load(kinds / "av2")
 
 
 def test_prepared_data_of_format_1(format_1):

@@ -1,8 +1,12 @@
 """Prepared data: batches, shards, and what happens to the folder."""
 
 import dataclasses
+import errno
 import json
+import os
 import pickle
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +14,7 @@ import pytest
 import jaxeval
 from jaxeval.data.catalogue import prepare_source
 from jaxeval.data.readers import simulated
+from jaxeval.data.windows import windowed
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +62,32 @@ def test_shuffling_follows_the_seed(data):
 
     assert order(seed=1) == order(shuffle=True, seed=1) != order(seed=2)
     assert order() != order(seed=0)
+
+
+def test_each_epoch_has_a_new_order_on_which_hosts_agree(data):
+    hosts, epochs = [jaxeval.load(data.path) for _ in range(2)], []
+    for _ in range(3):
+        shards = [
+            list(host.select(context=False).batches(8, shuffle=True, shard=(index, 2)))
+            for index, host in enumerate(hosts)
+        ]
+        assert len(scored_agents(batch for shard in shards for batch in shard)) == data.agent_count
+        epochs.append(tuple(np.concatenate([batch.index for batch in shards[0]])))
+    assert len(set(epochs)) == 3
+
+
+def test_a_slice_is_a_list_of_scenes(data):
+    assert [scene["index"] for scene in data[1:4]] == [data[index]["index"] for index in (1, 2, 3)]
+
+
+def test_a_view_of_some_rows():
+    crowds = {name: [simulated.simulate(seed=seed, frames=50)] for seed, name in enumerate("abc")}
+    data = prepare_source(windowed(crowds, dataset="crowds", version="v", dt=0.4))
+    view, alone = data.select(rows=["b"]), jaxeval.prepare("simulated", seed=1, frames=50)
+    assert (len(view), view.agent_count, view.widths) == (len(alone), alone.agent_count, alone.widths)
+    assert scored_agents(view.batches(7, seed=0)) == scored_agents(alone.batches(50))
+    with pytest.raises(jaxeval.InputError, match="no row 'd'"):
+        data.select(rows=["d"])
 
 
 @pytest.mark.parametrize("seed", [None, 5])
@@ -133,3 +164,54 @@ def test_damage_and_newer_formats_are_named(tmp_path):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
     with pytest.raises(jaxeval.InputError, match=r"format_version 3.*upgrade jaxeval"):
         jaxeval.load(tmp_path)
+
+
+def test_a_file_managers_clutter_does_not_stop_preparing_again(tmp_path):
+    jaxeval.prepare("simulated", frames=60, out=tmp_path / "out")
+    for folder in (tmp_path / "out", next(tmp_path.glob("out/agents_*"))):
+        (folder / ".DS_Store").write_bytes(b"\0")
+    assert jaxeval.prepare("simulated", frames=70, out=tmp_path / "out").info.options["frames"] == 70
+
+
+def test_a_forked_child_leaves_its_parents_data(run_python):
+    script = """
+import os, sys, jaxeval
+data = jaxeval.prepare("simulated", frames=60)
+if not os.fork():
+    sys.exit()
+os.wait()
+print(next(data.batches(1)).valid.any())
+"""
+    assert run_python("-W", "ignore", "-c", script).stdout == "True\n"
+
+
+def test_a_worker_on_another_host_sees_other_inodes_and_times(tmp_path):
+    data = jaxeval.prepare("simulated", frames=60, out=tmp_path / "out")
+    expected, sent = scored_agents(data.batches(64)), pickle.dumps(data)
+    data.path.rename(tmp_path / "elsewhere")
+    shutil.copytree(tmp_path / "elsewhere", data.path, copy_function=shutil.copyfile)
+    assert scored_agents(pickle.loads(sent).batches(64)) == expected
+
+
+def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, monkeypatch):
+    def open_unless_appending(path, mode="r", *arguments, plain=Path.open, **options):
+        if mode == "ab" and path.name == "target.npy":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return plain(path, mode, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", open_unless_appending)
+    with pytest.raises(OSError, match=r"cannot write .*target\.npy: No space left on device"):
+        jaxeval.prepare("simulated", frames=60, out=tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_long_id_takes_room_only_where_it_stands(tmp_path):
+    def stored_bytes(first_id):
+        frame, agent = np.divmod(np.arange(40 * 200), 40)
+        ids = np.array([first_id, *(f"p{number}" for number in range(1, 40))])
+        table = {"frame": frame, "id": ids[agent], "x": 0.5 * frame, "y": 1.0 * agent}
+        data = jaxeval.prepare("tracks", table, dt=0.4)
+        assert set(data.scene(3).agent_id[0]) == {"", *ids}
+        return sum(path.stat().st_size for path in data.path.rglob("*.npy"))
+
+    assert stored_bytes("é" * 256) < 1.01 * stored_bytes("p0")

@@ -88,11 +88,11 @@ def flip(data, at):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda data: data[:-2], f"record 1 .* cut off .* scenario '{SECOND}'"),
+        (lambda data: data[:-2], f"record 1 .* cut off .* last good scenario is '{FIRST}'"),
         (lambda data: data[:-900], f"record 1 .* cut off .* last good scenario is '{FIRST}'"),
         (lambda data: data + b"abc", "record 2 .* cut off within its header"),
-        (lambda data: flip(data, 60), f"record 0 .* bad CRC on its content .* '{FIRST}'"),
-        (lambda data: flip(data, 12), f"bad CRC on its content .* '{FIRST}'"),
+        (lambda data: flip(data, 60), r"record 0 \(at byte 0\) has a bad CRC on its content"),
+        (lambda data: flip(data, 12), "bad CRC on its content"),
         (lambda data: flip(data, 3), "bad CRC on its length"),
         (gzip.compress, "uncompressed TFRecord"),
         (lambda data: data * 2, f"scenario '{FIRST}' is repeated"),
