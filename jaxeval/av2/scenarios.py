@@ -110,8 +110,8 @@ def read_tracks(files: Sequence[str], *, future: bool, context: bool) -> tuple[S
     category = numbers(table["object_category"].combine_chunks())
     rows = np.s_[:] if context else np.flatnonzero(category >= SCORED)
     scenario_id, focal_id = (_one_per_file(table, name, file, files) for name in _TEXT[:2])
-    ids, code = codes(table["track_id"])
-    type_names, type_code = codes(table["object_type"])
+    ids, code = _codes(table, "track_id", file, files)
+    type_names, type_code = _codes(table, "object_type", file, files)
     known = [OBJECT_TYPES.index(n if n in OBJECT_TYPES else "unknown") for n in np.strings.lower(type_names)]
     object_type = np.array(known, np.int8)[type_code]
     columns = [numbers(table[name].combine_chunks()) for name in ("timestep", *_STATE)]
@@ -207,8 +207,16 @@ def _read_table(file: str) -> Any:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
+def _codes(table: Any, name: str, file: np.ndarray, files: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return codes(table[name])
+    except InputError as error:  # a text is too long
+        row = np.argmax([len(text) for text in table[name].to_pylist()])
+        raise InputError(f"{files[file[row]]}: {error}") from None
+
+
 def _one_per_file(table: Any, name: str, file: np.ndarray, files: Sequence[str]) -> np.ndarray:
-    names, code = codes(table[name])
+    names, code = _codes(table, name, file, files)
     if len(changes := np.flatnonzero((code[1:] != code[:-1]) & (file[1:] == file[:-1]))):
         raise InputError(f"{files[file[changes[0]]]} has more than one {name}: a file is one scenario")
     return names[code[np.searchsorted(file, np.arange(len(files)))]]

@@ -27,9 +27,10 @@ def kinds(tmp_path):
 def test_each_kind_of_data_keeps_its_hash_and_its_results(kinds, name):
     released, data = json.loads((kinds / "released.json").read_text())[name], jaxeval.load(kinds / name)
     assert data.hash == released["hash"]
-    results = jaxeval.evaluate("constant_velocity", data).to_dict()["results"]
+    rows = jaxeval.evaluate("constant_velocity", data).rows
     for row, metrics in released["results"].items():
-        assert {key: results[row]["metrics"][key] for key in metrics} == pytest.approx(metrics, rel=1e-5)
+        found = [rows[row].metrics[key] for key in metrics]
+        np.testing.assert_allclose(found, np.array(list(metrics.values()), float), rtol=1e-5, err_msg=row)
 
 
 @pytest.mark.parametrize("name", ["crowd", "av2", "waymo"])
