@@ -1,11 +1,10 @@
 """Keeps a run's results off its inputs, by whatever path or link the two are named."""
 
-import fnmatch
 import importlib.machinery
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from jaxeval.errors import InputError
@@ -20,8 +19,8 @@ class Input(NamedTuple):
     """A file or a folder that the run reads. A result never replaces a file in it, except an earlier result.
 
     Attributes:
-        names: Shell patterns for the lower-case names that a reader would take from the folder. No result
-            gets such a name there, or the next run would read it.
+        names: Shell patterns for the lower-case names that a reader would take, at any depth, or from the
+            folder down if they start with "/". No result gets such a name, or the next run would read it.
         unread: The suffixes of files that are known not to be read, unless they fit `names`.
         subfolder: If the folder has a subfolder of this name, readers leave its other subfolders alone.
     """
@@ -57,21 +56,22 @@ def _check_input(source: Input, path: Path, flag: str) -> None:
             )
         return
 
-    def is_read(name: str) -> bool:
-        return any(fnmatch.fnmatchcase(name.lower(), pattern) for pattern in source.names)
+    def is_read(route: Path) -> bool:
+        return any(map(PurePosixPath("/", route.as_posix().lower()).match, source.names))
 
     # Most destinations are new or hold earlier results, and have a name that no reader takes.
     # Those need no search, however large the folder is.
     is_precious = os.path.isfile(path) and not _holds_results(path)
-    if not is_precious and not is_read(path.name):
+    name = PurePosixPath(path.name.lower())
+    if not is_precious and not any(name.match(PurePosixPath(pattern).name) for pattern in source.names):
         return
     for route in _routes(root, source.subfolder, path):
         shown = Path(source.path, route)
-        if is_precious and (is_read(route.name) or route.suffix.lower() not in source.unread):
+        if is_precious and (is_read(route) or route.suffix.lower() not in source.unread):
             raise InputError(
                 f"{flag} would overwrite {shown}, which is among the inputs: choose another name"
             )
-        if is_read(route.name):
+        if is_read(route):
             raise InputError(f"{flag} would be read as data, as {shown}: write it outside {source.path}")
 
 

@@ -66,7 +66,7 @@ def assert_refused_first(command, message, monkeypatch):
         ("--table=more/d.csv", "overwrite rec/linked/d.csv"),
         ("--table=rec/new.csv", "would be read as data"),
         ("--per_agent=rec/NEW.Parquet", "would be read as data"),
-        ("--table=more/new.csv", "would be read as data"),
+        ("--per_agent=more/new.parquet", "would be read as data"),
         ("--json=x.html --html=./far/../x.html", "the file of --json"),
         ("--json=gone.json --html=dangling.html", "the file of --json"),
         ("--json=output_model.py", "Python module"),
@@ -111,7 +111,8 @@ def test_an_imported_module_is_an_input_under_any_name(monkeypatch):
 def test_results_may_lie_beside_the_data(monkeypatch):
     monkeypatch.chdir("rec")
     Path("table.md").write_text("a draft")
-    command = f"{TRACKS} --data=. --json=out.json --table=table.md --per_agent=../agents.csv".split()
+    Path("results").mkdir()
+    command = f"{TRACKS} --data=. --json=out.json --table=table.md --per_agent=results/agents.csv".split()
     main(command)
     first = json.loads(Path("out.json").read_text())
     main(command)

@@ -1,7 +1,7 @@
 """The names that each data set's reader takes from a folder, so that no result is written under one."""
 
 _COMPRESSIONS = ("", ".gz", ".bz2", ".xz", ".zip")
-_TABLES = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.parquet", "*.pq")
+_TEXT, _PARQUET = ("*.csv", "*.tsv", "*.txt", "*.dat"), ("*.parquet", "*.pq")
 _ETH_UCY = ("biwi_*.txt", "crowds_*.txt", "students*.txt", "uni_examples*.txt")
 _LCAS = ("*.ndjson", "lcas*.csv")
 _NAMES = {
@@ -13,6 +13,8 @@ _NAMES = {
     "lcas": _LCAS,
     "sdd": ("annotations.txt",),
     "trajnetpp": ("*.ndjson",),
+    # Deeper down, a text file is read only if it has the columns of tracks, which results lack.
+    "tracks": (*(f"{folder}/{name}" for folder in ("", "/tracks") for name in _TEXT), *_PARQUET),
     "av1": ("*.csv",),
     "av2": ("scenario_*.parquet", "log_map_archive_*.json"),
     "nuscenes": ("ground_truth.json",),
@@ -22,5 +24,6 @@ PREDICTION_NAMES = ("*.ndjson",)
 
 
 def data_names(dataset: str) -> tuple[str, ...]:
-    """Shell patterns for lower-case names. `tracks`, and a data set from elsewhere, may take any table."""
-    return tuple(name + suffix for name in _NAMES.get(dataset, _TABLES) for suffix in _COMPRESSIONS)
+    """Shell patterns for lower-case names. A data set from another package may take any table."""
+    names = _NAMES.get(dataset, _TEXT + _PARQUET)
+    return tuple(name + suffix for name in names for suffix in _COMPRESSIONS)
