@@ -1,6 +1,7 @@
 """The sliding buffer: evaluation on a live stream, one frame at a time."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -213,7 +214,7 @@ def _origin(history: _History) -> tuple[Array, Array]:
     return history.origin(-1)
 
 
-@jax.jit(static_argnums=1)
+@functools.partial(jax.jit, static_argnums=1)
 def _observed(history: _History, settings: _Settings) -> Observed:
     position, valid = (array[:, -settings.obs_len :] for array in history.centred(-1))
     velocity, heading = backward_differences(position, valid, settings.protocol.dt)

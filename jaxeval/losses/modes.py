@@ -1,5 +1,6 @@
 """Losses on K modes. The winner is chosen without a gradient, and only it is differentiated."""
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from jaxeval.losses.regression import (
 from jaxeval.metrics.displacement import ModeMask, Modes, Path, StepMask, checked_modes, world_errors
 from jaxeval.metrics.distance import widen
 from jaxeval.metrics.inputs import as_array, as_mask, check_shape
-from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, take_path
+from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, take_path, unsigned
 from jaxeval.metrics.reduction import path_errors
 
 By = Literal["ade", "fde"]
@@ -69,7 +70,7 @@ def select_mode(array: Any, mode: Any, *, joint: bool = False) -> Array:
     # An index from elsewhere may be out of range, which this gather answers with NaN.
     axis = mode.ndim + joint
     index = mode.reshape(mode.shape + (1,) * (array.ndim - mode.ndim))
-    return jnp.take_along_axis(array, index, axis, wrap_negative_indices=False).squeeze(axis)
+    return jnp.take_along_axis(array, unsigned(index), axis).squeeze(axis)
 
 
 def cross_entropy(
@@ -205,14 +206,14 @@ def _cross_entropies(
     return Masked(-(weights * jnp.where(counted, jax.nn.log_softmax(logits), 0)).sum(axis=-1), valid)
 
 
-@jax.jit(static_argnums=(4, 5))
+@functools.partial(jax.jit, static_argnums=(4, 5))
 def _best_mode(
     pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, by: By, joint: bool
 ) -> Array:
     return _contest(pred, target, valid, mode_valid, by, joint).winner
 
 
-@jax.jit(static_argnums=5)
+@functools.partial(jax.jit, static_argnums=5)
 def _cross_entropy(
     logits: Array, label: Array, valid: Array | None, mode_valid: Array | None, smoothing: Array, reduce: bool
 ) -> Any:
@@ -220,7 +221,7 @@ def _cross_entropy(
     return reduced(_cross_entropies(logits, label, valid, mode_valid, smoothing), reduce)
 
 
-@jax.jit(static_argnums=(8, 9, 10))
+@functools.partial(jax.jit, static_argnums=(8, 9, 10))
 def _winner_takes_all(
     pred: Array,
     target: Array,
@@ -243,7 +244,7 @@ def _winner_takes_all(
     return reduced(losses, reduce)
 
 
-@jax.jit(static_argnums=(7, 8, 9))
+@functools.partial(jax.jit, static_argnums=(7, 8, 9))
 def _laplace_winner_takes_all(
     pred: Array,
     target: Array,

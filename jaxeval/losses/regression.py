@@ -1,5 +1,6 @@
 """Losses on one predicted path for each agent."""
 
+import functools
 from typing import Any
 
 import jax
@@ -133,17 +134,17 @@ def _floored(scale: Array, valid: Array) -> Array:
     return jnp.maximum(finite_or_nan(_selected(scale, valid, 1)), MIN_SCALE)
 
 
-@jax.jit(static_argnums=4)
+@functools.partial(jax.jit, static_argnums=4)
 def _smooth_l1(pred: Array, target: Array, valid: Array | None, beta: Array, reduce: bool) -> Any:
     return reduced(smooth_l1_of_agents(pred, target, as_mask(valid, target.shape[:-1]), beta), reduce)
 
 
-@jax.jit(static_argnums=4)
+@functools.partial(jax.jit, static_argnums=4)
 def _laplace_nll(pred: Array, target: Array, valid: Array | None, scale: Array, reduce: bool) -> Any:
     return reduced(laplace_nll_of_agents(pred, target, as_mask(valid, target.shape[:-1]), scale), reduce)
 
 
-@jax.jit(static_argnums=5)
+@functools.partial(jax.jit, static_argnums=5)
 def _gaussian_nll(
     pred: Array, target: Array, valid: Array | None, scale: Array, correlation: Array | None, reduce: bool
 ) -> Any:
@@ -156,7 +157,7 @@ def _gaussian_nll(
     return reduced(Masked(-density, valid).mean_over(-1), reduce)
 
 
-@jax.jit(static_argnums=3)
+@functools.partial(jax.jit, static_argnums=3)
 def _heading_loss(pred: Array, target: Array, valid: Array | None, reduce: bool) -> Any:
     valid = as_mask(valid, target.shape)
     # The half-angle form keeps its precision for small differences.

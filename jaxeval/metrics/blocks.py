@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxeval.metrics.masked import unsigned
+
 _WORD = 32
 _ACCELERATOR_FACTOR = 256  # there each turn costs a launch, and there is no cache to fit
 
@@ -22,7 +24,7 @@ def block_size(item_size: int, budget: int) -> int:
 
 
 def rows(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return array.at[unsigned(index)].get(mode="promise_in_bounds")
 
 
 def fold_chosen(step: Callable[[Any, Array], Any], state: Any, chosen: Array, size: int) -> Any:

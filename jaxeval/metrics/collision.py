@@ -104,7 +104,7 @@ def _is_finite(points: Array) -> Array:
     return jnp.isfinite(points[..., 0]) & jnp.isfinite(points[..., 1])
 
 
-@jax.jit(static_argnums=4)
+@functools.partial(jax.jit, static_argnums=4)
 @broadcasting
 def _collisions(
     pred: Array, valid: Array | None, mode_valid: Array | None, threshold: Array, between_steps: bool

@@ -148,7 +148,7 @@ def _displacement(pred: Array, target: Array, valid: Array | None) -> Masked:
     return Masked.where(as_mask(valid, target.shape[:-1]), finite_or_nan(distance(pred, target)))
 
 
-@jax.jit(static_argnums=3)
+@functools.partial(jax.jit, static_argnums=3)
 def _one_mode(pred: Array, target: Array, valid: Array | None, error: Error) -> Masked:
     errors = _errors(pred[..., None, :, :], target, valid)
     return Masked.where(errors.steps > 0, finite_or_nan(getattr(errors, error)[..., 0]))
@@ -180,7 +180,7 @@ def _smallest_jvp(error: Error, primals: Any, tangents: Any) -> tuple[Masked, Ma
 _best_mode = jax.jit(_smallest, static_argnums=4)
 
 
-@jax.jit(static_argnums=4)
+@functools.partial(jax.jit, static_argnums=4)
 def _best_world(
     pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, error: Error
 ) -> Masked:
@@ -189,7 +189,7 @@ def _best_world(
     return Masked.where(_with_a_mode(worlds.valid[..., 0], mode_valid), minimum(worlds.value, mode_valid))
 
 
-@jax.jit(static_argnums=(5, 6))
+@functools.partial(jax.jit, static_argnums=(5, 6))
 def _miss(
     pred: Array,
     target: Array,

@@ -3,6 +3,7 @@
 Likelihoods are in nats, of a density per square unit of the positions.
 """
 
+import functools
 import math
 from typing import Any, Literal
 
@@ -160,7 +161,7 @@ def _counted_modes(valid: Array, mode_valid: Array | None, shape: tuple[int, ...
     return as_mask(mode_valid, shape) & valid.any(axis=-1, keepdims=True)
 
 
-@jax.jit(static_argnums=5)
+@functools.partial(jax.jit, static_argnums=5)
 def _expected(
     pred: Array,
     target: Array,
@@ -177,7 +178,7 @@ def _expected(
     return Masked.where(counted.any(axis=-1), jnp.where(sound, mean, jnp.nan))
 
 
-@jax.jit(static_argnums=7)
+@functools.partial(jax.jit, static_argnums=7)
 def _mixture(
     pred: Array,
     target: Array,

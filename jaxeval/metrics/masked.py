@@ -1,6 +1,7 @@
 """Values with a mask, and the masked reductions that every metric shares."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -35,7 +36,7 @@ class Masked:
         return Masked(jnp.where(self.valid, self.value, 0).sum(axis) / jnp.maximum(count, 1), count > 0)
 
 
-@jax.jit(static_argnums=1)
+@functools.partial(jax.jit, static_argnums=1)
 def _mean(masked: Masked, axis: Axes) -> Array:
     mean = masked.mean_over(axis)
     return jnp.where(mean.valid, mean.value, jnp.nan)
@@ -45,11 +46,15 @@ def finite_or_nan(value: Array) -> Array:
     return jnp.where(jnp.isfinite(value), value, jnp.nan)
 
 
+def unsigned(index: Array) -> Array:
+    """An index that cannot be negative, which spares a gather the steps that count from the end."""
+    return index.astype(jnp.uint32)
+
+
 def take_along(array: Array, index: Array, axis: int = -1) -> Array:
     """One entry along `axis` for each `index`, which has the shape of the axes before it."""
     index = index.reshape(index.shape + (1,) * (array.ndim - index.ndim))
-    taken = jnp.take_along_axis(array, index, axis, mode="promise_in_bounds", wrap_negative_indices=False)
-    return taken.squeeze(axis)
+    return jnp.take_along_axis(array, unsigned(index), axis, mode="promise_in_bounds").squeeze(axis)
 
 
 def take_path(modes: Array, index: Array) -> Array:

@@ -1,6 +1,7 @@
 """A protocol: a benchmark's rules, with the functions that apply them to arrays."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -179,7 +180,7 @@ def protocol(name: str, **changes: Any) -> Protocol:
     return Protocol(name, **PRESETS[name]).replace(**changes)
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 @broadcasting
 def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
     masks = {name: getattr(inputs, name) for name in ("mode_valid", "target_valid")}
@@ -193,7 +194,7 @@ def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
     return plan.measure(rules, inputs)
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 def _tally(rules: Protocol, inputs: Inputs, groups: dict[str, Array]) -> Tally:
     inputs = jax.lax.stop_gradient(inputs)  # so that a tally inside `grad` costs what it does outside
     layout = plan.layout(rules, *inputs.pred.shape[-3:-1])

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxeval.errors import InputError
 from jaxeval.metrics.displacement import world_errors
 from jaxeval.metrics.distance import distance, widen
-from jaxeval.metrics.masked import Masked, take_along, take_path
+from jaxeval.metrics.masked import Masked, take_along, take_path, unsigned
 from jaxeval.metrics.ranking import largest
 from jaxeval.metrics.reduction import PathErrors, fused_sum, path_errors
 from jaxeval.protocols.rules import Rules
@@ -170,9 +170,7 @@ class Top:
     def keep(self, per_mode: Array) -> Array:
         if self.order is None:
             return per_mode[..., : self.k]
-        return jnp.take_along_axis(
-            per_mode, self.order, -1, mode="promise_in_bounds", wrap_negative_indices=False
-        )
+        return jnp.take_along_axis(per_mode, unsigned(self.order), -1, mode="promise_in_bounds")
 
     def _error(self, per_mode: Array) -> Array:
         return self.keep(self.errors.only_counted(per_mode, jnp.inf))

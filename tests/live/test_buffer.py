@@ -1,3 +1,4 @@
+import functools
 import json
 
 import jax
@@ -38,7 +39,7 @@ def stacked(frames, slots, headings=False):
     return jax.tree.map(lambda *arrays: np.stack(arrays), *detections)
 
 
-@jax.jit(static_argnums=2)
+@functools.partial(jax.jit, static_argnums=2)
 def replay(buffer, detections, predictor=constant_velocity):
     return jax.lax.scan(lambda buffer, frame: (buffer.step(frame, predictor), None), buffer, detections)[0]
 
