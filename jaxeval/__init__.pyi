@@ -12,6 +12,8 @@ from .data.agent_types import AgentType as AgentType
 from .data.catalogue import prepare as prepare
 from .data.frames import to_agent_frame as to_agent_frame
 from .data.frames import to_city_frame as to_city_frame
+from .data.map_types import MapType as MapType
+from .data.map_types import SignalState as SignalState
 from .data.prediction_files import read_predictions as read_predictions
 from .data.prediction_files import write_predictions as write_predictions
 from .data.predictions.rows import Predictions as Predictions

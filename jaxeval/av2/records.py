@@ -1,6 +1,6 @@
 """Argoverse 2 and its protocols."""
 
-from jaxeval.data.records import CONTEXT, SPLIT, UNITRAJ_OPTIONS, DatasetRecord, ProtocolRecord
+from jaxeval.data.records import CONTEXT, MAPS, SPLIT, UNITRAJ_OPTIONS, DatasetRecord, ProtocolRecord
 from jaxeval.registry import deferred
 
 RECORDS = (
@@ -8,7 +8,7 @@ RECORDS = (
         "av2",
         "Argoverse 2",
         deferred("jaxeval.av2.scenes:read"),
-        (SPLIT, CONTEXT, *UNITRAJ_OPTIONS),
+        (SPLIT, CONTEXT, MAPS, *UNITRAJ_OPTIONS),
         windows=("unitraj",),
         read_submission=deferred("jaxeval.av2.submissions:read_predictions"),
     ),

@@ -1,11 +1,13 @@
 """Cuts Argoverse 2 scenarios into scenes: the benchmark's own 50 + 60 steps, or UniTraj's 21 + 60."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from jaxeval.av2 import scenarios
+from jaxeval.av2.maps import read_map
 from jaxeval.av2.scenarios import DT, OBJECT_TYPES, OBS_LEN, PRED_LEN, PRESENT
 from jaxeval.data import unitraj
 from jaxeval.data.scenarios import Window, to_scenes
@@ -22,6 +24,7 @@ def read(
     *,
     windows: str = "av2",
     context: bool = True,
+    maps: bool = False,
     split: str | None = None,
     agent_types: str | Sequence[str] | None = None,
     start_frame: int | None = None,
@@ -32,6 +35,7 @@ def read(
         data: A scenario file, a split's folder, or the folder that holds the splits.
         windows: "av2" or "unitraj".
         context: False leaves out the tracks that no protocol scores. The data's hash is the same.
+        maps: Read the map that lies beside each scenario too.
         split: Which of the splits in `data` to read, "val" unless there is only one.
         agent_types: For UniTraj's windows, the types of focal agent to score: "vehicle" by default.
         start_frame: For UniTraj's windows, their first step: 0 by default, and 29 for the usual present.
@@ -58,6 +62,8 @@ def read(
 
     def read_chunk(chunk: Sequence[str]) -> tuple[np.ndarray, Scenes]:
         tracks, object_type = scenarios.read_tracks(chunk, future=info.has_future, context=context)
+        if maps:
+            tracks = dataclasses.replace(tracks, maps=list(map(read_map, chunk, tracks.recording.tolist())))
         if setting:
             return tracks.recording, setting.cut(tracks, context=context)
         origin = tracks.position[tracks.asked == Role.SCORED, PRESENT]

@@ -85,6 +85,7 @@ class ProtocolRecord:
 SPLIT = Option("split", str, "train, val or test.")
 SEED = Option("seed", int, "Seeds the simulation.")
 CONTEXT = Option("context", bool, "Keep the agents that no protocol scores, which only predictors read.")
+MAPS = Option("maps", bool, "Read the maps too.")
 UNITRAJ_OPTIONS = (
     Option("windows", str, "The benchmark's own (default), or unitraj."),
     Option("agent_types", str, "For unitraj's windows, the types to score, with commas; vehicle by default."),

@@ -1,10 +1,11 @@
 """The one value that every driving reader gives, and how a window of it becomes scenes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxeval.data.road_maps import RoadMap, stored_maps
 from jaxeval.data.scenes import Role, Scenes
 
 
@@ -27,6 +28,7 @@ class Scenarios:
         size: `[N, L, 2]` the length and the width, if they are recorded.
         is_ego: `[N]`, if the ego has a track.
         content: As `Scenes.content`.
+        maps: One for each scenario, if they were asked for.
     """
 
     recording: np.ndarray
@@ -41,6 +43,7 @@ class Scenarios:
     size: np.ndarray | None = None
     is_ego: np.ndarray | None = None
     content: np.ndarray | None = None
+    maps: Sequence[RoadMap] | None = None
 
     @property
     def scenario_of_agent(self) -> np.ndarray:
@@ -54,6 +57,10 @@ class Window:
     present: int
     obs_len: int
     pred_len: int
+
+    @property
+    def observed_steps(self) -> range:
+        return range(self.present + 1 - self.obs_len, self.present + 1)
 
     def of(self, tracks: np.ndarray, rows: np.ndarray | slice = np.s_[:]) -> np.ndarray:
         """These rows of `[N, L, ...]` tracks as `[rows, obs_len + pred_len, ...]`."""
@@ -103,6 +110,7 @@ def to_scenes(
         position = np.where(valid, points.astype(np.complex64), 0).view(np.float32)
     size = recorded(scenarios.size, window.obs_len)
     last_seen = window.obs_len - 1 - valid[:, window.obs_len - 1 :: -1].argmax(axis=1)
+    maps = [] if scenarios.maps is None else [scenarios.maps[index] for index in kept]
     return Scenes(
         recording=scenarios.recording[kept],
         frame=np.full(len(kept), window.present),
@@ -120,5 +128,6 @@ def to_scenes(
         size=None if size is None else size[np.arange(len(rows)), last_seen],
         is_ego=None if scenarios.is_ego is None else scenarios.is_ego[rows],
         asked=scenarios.asked[rows],
+        map=stored_maps(maps, origin[kept], window.observed_steps) if maps else {},
         content=None if scenarios.content is None else scenarios.content[kept],
     )

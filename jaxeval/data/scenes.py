@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,19 @@ class Ragged:
 
     count: np.ndarray
     arrays: Mapping[str, np.ndarray]
+
+    @classmethod
+    def of_one(cls, arrays: Mapping[str, np.ndarray]) -> "Ragged":
+        """The rows of a single scene."""
+        return cls(np.array([len(next(iter(arrays.values())))]), arrays)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        """The parts' scenes, one after another."""
+        if len(parts) == 1:
+            return parts[0]
+        arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in parts[0].arrays}
+        return cls(np.concatenate([part.count for part in parts]), arrays)
 
 
 @dataclasses.dataclass(frozen=True)

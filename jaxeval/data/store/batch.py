@@ -14,17 +14,42 @@ ArrayT = TypeVar("ArrayT")
 
 
 class Map(NamedTuple, Generic[ArrayT]):
-    """A scene's map as M polylines of 20 points, relative to the scene's origin. Padding is 0.
+    """A scene's map, relative to its origin: M polylines of 20 points, G signals and E drivable edges.
+
+    Prepared data fills every field. Padding is 0, and so is an attribute that the data does not give.
+    G or E is 0 for a data set that has no signals or no drivable polygons.
 
     Attributes:
         points: `[scenes, M, 20, 2]`.
         valid: `[scenes, M, 20]`.
-        type: `[scenes, M]`.
+        type: `[scenes, M]` a `MapType`.
+        feature: `[scenes, M]` the number, from 1, of the lane, line or outline that the polyline is a piece
+            of. A feature's pieces follow each other.
+        width: `[scenes, M]` a lane's mean width.
+        is_intersection: `[scenes, M]` True for a lane in an intersection.
+        speed_limit: `[scenes, M]` a lane's, in metres per second.
+        signal_position: `[scenes, G, 2]` where traffic stops for the signal.
+        signal_state: `[scenes, G, H]` a `SignalState` at each observed step.
+        signal_valid: `[scenes, G, H]`.
+        signal_feature: `[scenes, G]` the `feature` of the lane that it controls; 0 if the map lacks that lane.
+        drivable_edges: `[scenes, E, 2, 2]` the start and the end of each edge of the drivable polygons, never
+            resampled. The road lies to the left of every edge.
+        drivable_valid: `[scenes, E]`.
     """
 
     points: ArrayT
     valid: ArrayT
     type: ArrayT
+    feature: ArrayT | None = None
+    width: ArrayT | None = None
+    is_intersection: ArrayT | None = None
+    speed_limit: ArrayT | None = None
+    signal_position: ArrayT | None = None
+    signal_state: ArrayT | None = None
+    signal_valid: ArrayT | None = None
+    signal_feature: ArrayT | None = None
+    drivable_edges: ArrayT | None = None
+    drivable_valid: ArrayT | None = None
 
 
 class SceneId(NamedTuple, Generic[ArrayT]):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxeval.data.map_types import POLYLINE_POINTS
 from jaxeval.data.scenes import Role, ragged_range
 from jaxeval.data.store.arrays import Rows, StoredArray
 from jaxeval.data.store.batch import Batch, Map, Observed, SceneId
@@ -126,7 +127,7 @@ class StoreReader:
             to_predict=to_predict,
             predict_slots=slots,
             scene=SceneId(names[:, None].view(np.uint32), place.view(np.uint32)),
-            map=Map(**map_arrays) if map_arrays else None,
+            map=_whole_map(map_arrays, shape.scenes, self.manifest.info.obs_len) if map_arrays else None,
         )
 
     def _padded(self, parts: Sequence[Part], shape: BatchShape, least_role: Role) -> dict[str, np.ndarray]:
@@ -152,6 +153,32 @@ class StoreReader:
                     flat[places] = piece
                 arrays[name] = flat.reshape(*leading, *declared.row_shape)
         return arrays
+
+
+def _whole_map(stored: Mapping[str, np.ndarray], scenes: int, obs_len: int) -> Map:
+    """What the data set lacks is 0 or empty, and never None, which torch cannot stack."""
+    polylines = stored["type"].shape[1] if "type" in stored else 0
+    fields: dict[str, tuple[tuple[int, ...], type]] = {
+        "points": ((0, POLYLINE_POINTS, 2), np.float32),
+        "valid": ((0, POLYLINE_POINTS), bool),
+        "type": ((0,), np.int8),
+        "feature": ((polylines,), np.int32),
+        "width": ((polylines,), np.float32),
+        "is_intersection": ((polylines,), bool),
+        "speed_limit": ((polylines,), np.float32),
+        "signal_position": ((0, 2), np.float32),
+        "signal_state": ((0, obs_len), np.int8),
+        "signal_valid": ((0, obs_len), bool),
+        "signal_feature": ((0,), np.int32),
+        "drivable_edges": ((0, 2, 2), np.float32),
+        "drivable_valid": ((0,), bool),
+    }
+    lacking = {
+        name: np.zeros((scenes, *shape), dtype)
+        for name, (shape, dtype) in fields.items()
+        if name not in stored
+    }
+    return Map(**stored, **lacking)
 
 
 def _check_not_replaced(folder: Path, manifest: Manifest) -> None:
