@@ -74,6 +74,11 @@ def splits(data: str | None, test_scene: str) -> list[jaxeval.Dataset]:
     return [jaxeval.prepare("eth_ucy", data, split=split, test_scene=test_scene) for split in SPLITS]
 
 
+def training_rows(test_scene: str) -> tuple[str, ...]:
+    """The rows whose recordings the train and val splits draw on."""
+    return ("lcas",) if test_scene == "lcas" else tuple(row for row in TEST_RECORDINGS if row != test_scene)
+
+
 def scored(model: Any, test: jaxeval.Dataset, heads: bool) -> jaxeval.Report:
     """At all K modes and at the most probable one. The other heads' reports go in `extras`."""
     import jax
@@ -93,7 +98,7 @@ def scored(model: Any, test: jaxeval.Dataset, heads: bool) -> jaxeval.Report:
     return dataclasses.replace(report, extras={"heads": others})
 
 
-def _protocol(modes: int) -> Any:
+def _protocol(modes: int) -> jaxeval.Protocol:
     protocol = jaxeval.protocol("eth_ucy")
     return protocol if modes == 1 else protocol.replace(top_k=(modes, 1), max_modes=max(modes, 20))
 
@@ -116,7 +121,9 @@ def main() -> None:
         raise jaxeval.InputError("--heads needs --model=demo")
     schedule = Schedule(**SCHEDULES[FLAGS.model] | _given("steps", "agents", "learning_rate", "max_seconds"))
     random = np.random.default_rng(FLAGS.seed)
-    model = saved.build(FLAGS.model, _given(*SETTINGS), random)
+    model = saved.build(
+        FLAGS.model, _given(*SETTINGS) | {"trained_on": training_rows(FLAGS.test_scene)}, random
+    )
     train, val, test = splits(FLAGS.data, FLAGS.test_scene)
 
     model, chosen, checks = fit(model, Crops(train), Crops(val), schedule, random)

@@ -1,7 +1,8 @@
 """Forecasts that need no training, to run on the same windows as any model."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,19 +18,24 @@ SAMPLES = 20
 _TURN_DEG, _SPEED_SPREAD = 25.0, 0.15
 
 BASELINES: dict[str, Predictor] = {}
+BASELINE_MODES: dict[Predictor, int] = {}
+
+_Function = TypeVar("_Function", bound=Callable[..., Array | Forecast])
 
 
-def _baseline(predictor: Any) -> Any:
-    compiled = jax.jit(broadcasting(predictor), static_argnums=1)
+def _baseline(*, modes: int) -> Callable[[_Function], _Function]:
+    def register(predictor: _Function) -> _Function:
+        compiled = jax.jit(broadcasting(predictor), static_argnums=1)
 
-    @functools.wraps(predictor)
-    def call(observed: Observed, steps: int, key: Any = None) -> Any:
-        return compiled(observed, steps, key)
+        @functools.wraps(predictor)
+        def call(observed: Observed, steps: int, key: Array | None = None) -> Array | Forecast:
+            return compiled(observed, steps, key)
 
-    call.reads_neighbours = False  # type: ignore[attr-defined]
-    call.parameter_count = 0  # type: ignore[attr-defined]
-    BASELINES[predictor.__name__] = call
-    return call
+        vars(call).update(reads_neighbours=False, parameter_count=0, trained_on=())
+        BASELINES[predictor.__name__], BASELINE_MODES[call] = call, modes
+        return cast(_Function, call)
+
+    return register
 
 
 def _last_motion(observed: Observed) -> tuple[Array, Array]:
@@ -50,14 +56,14 @@ def _extrapolate(position: Array, velocity: Array, steps: int) -> Array:
     return position[..., None, :] + velocity[..., None, :] * jnp.arange(1, steps + 1)[:, None]
 
 
-@_baseline
-def constant_velocity(observed: Observed, steps: int, key: Any = None) -> Array:
+@_baseline(modes=1)
+def constant_velocity(observed: Observed, steps: int, key: Array | None = None) -> Array:
     """Repeats the last observed displacement. Returns `[..., steps, 2]`."""
     return _extrapolate(*_last_motion(observed), steps)
 
 
-@_baseline
-def linear(observed: Observed, steps: int, key: Any = None) -> Array:
+@_baseline(modes=1)
+def linear(observed: Observed, steps: int, key: Array | None = None) -> Array:
     """Continues the least-squares line through the valid history. Returns `[..., steps, 2]`."""
     valid = observed.valid[..., None]
     present, _ = _last_motion(observed)
@@ -72,8 +78,8 @@ def linear(observed: Observed, steps: int, key: Any = None) -> Array:
     return _extrapolate(present + (mean(offset) - slope * mean(time))[..., 0, :], slope[..., 0, :], steps)
 
 
-@_baseline
-def sampled_constant_velocity(observed: Observed, steps: int, key: Any = None) -> Forecast:
+@_baseline(modes=SAMPLES)
+def sampled_constant_velocity(observed: Observed, steps: int, key: Array | None = None) -> Forecast:
     """20 equally likely straight paths: the last displacement, turned and scaled at random.
 
     The turn is normal with a deviation of 25 degrees, and the factor is log-normal with one of 0.15.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 
 from jaxeval.data.store.batch import Observed
 from jaxeval.errors import InputError
@@ -28,17 +28,22 @@ class Forecast(NamedTuple):
     scales: Any = None
 
 
-Predictor = Callable[[Observed, int, Any], Any]
+Predictor = Callable[[Observed, int, jax.Array], object]
 
 
-def as_forecast(output: Any, agents: tuple[int, ...], steps: int) -> Forecast:
-    """A predictor's output with a mode axis and per-agent probabilities. `agents` is (scenes, agents)."""
+def fields_of(output: object) -> Forecast:
+    """A predictor's output as a `Forecast`, its arrays untouched."""
     forecast = output if isinstance(output, Forecast) else Forecast(output)
     if not hasattr(forecast.positions, "shape"):
         raise InputError(
             f"the predictor returned a {type(forecast.positions).__name__}, not an array or a Forecast"
         )
-    positions, probs, headings, mode_valid, scales = map(as_array, forecast)
+    return forecast
+
+
+def as_forecast(output: object, agents: tuple[int, ...], steps: int) -> Forecast:
+    """A predictor's output with a mode axis and per-agent probabilities. `agents` is (scenes, agents)."""
+    positions, probs, headings, mode_valid, scales = map(as_array, fields_of(output))
     shape = positions.shape
     if positions.ndim not in (4, 5) or shape[:2] + shape[-2:] != (*agents, steps, 2):
         raise InputError(
@@ -50,5 +55,5 @@ def as_forecast(output: Any, agents: tuple[int, ...], steps: int) -> Forecast:
             a if a is None else a[:, :, None] for a in (positions, headings, scales)
         )
     if probs is not None and probs.shape == (agents[0], positions.shape[2]):
-        probs = jnp.broadcast_to(probs[:, None], positions.shape[:3])
+        probs = probs[:, None].repeat(agents[1], axis=1)
     return Forecast(positions, probs, headings, mode_valid, scales)

@@ -13,15 +13,13 @@ from benchmarks.models import agents
 from benchmarks.models.examples import Examples
 from benchmarks.models.layers import MLP, Attention, Linear, Random, normalised, parameter
 from benchmarks.models.mixers import GRU, MIXERS, Mamba
+from benchmarks.models.reference import ReferenceModel, Settings
 
 
 @dataclasses.dataclass(frozen=True)
-class DeMoSettings:
+class DeMoSettings(Settings):
     """`depth` is the layers in each group. Each state query stands for `pred_len / state_queries` steps."""
 
-    obs_len: int = 8
-    pred_len: int = 12
-    dt: float = 0.4
     width: int = 32
     depth: int = 1
     modes: int = 20
@@ -162,7 +160,7 @@ def _blocks(settings: DeMoSettings, random: Random) -> list[Attention]:
     return [Attention(settings.width, settings.attention_heads, random) for _ in range(settings.depth)]
 
 
-class DeMo(eqx.Module):
+class DeMo(ReferenceModel):
     """A predictor of K paths and their probabilities for every agent, from one encoding of the scene."""
 
     settings: DeMoSettings = eqx.field(static=True)

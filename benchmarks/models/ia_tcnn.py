@@ -12,6 +12,7 @@ import jaxeval
 from benchmarks.models import agents
 from benchmarks.models.examples import Examples
 from benchmarks.models.layers import MLP, Linear, Random, delayed, normalised
+from benchmarks.models.reference import ReferenceModel, Settings
 from jaxeval import MIN_SPEED, backward_differences
 
 _NLL_WEIGHT = 0.05  # more lets the easy agents, whose deviations are small, decide the mean
@@ -19,12 +20,9 @@ _MIN_DEVIATION_M = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
-class IATCNNSettings:
+class IATCNNSettings(Settings):
     """Layer i has kernel 2 and dilation 2^i, so `depth` layers see 2^depth steps."""
 
-    obs_len: int = 8
-    pred_len: int = 12
-    dt: float = 0.4
     width: int = 64
     depth: int = 3
 
@@ -51,7 +49,7 @@ class CausalBlock(eqx.Module):
         return x + self.convolution(jnp.concatenate([delayed(x, self.dilation), x], axis=-1))
 
 
-class IATCNN(eqx.Module):
+class IATCNN(ReferenceModel):
     """A predictor of one Gaussian path with orientations, for all of a scene's agents at once."""
 
     settings: IATCNNSettings = eqx.field(static=True)

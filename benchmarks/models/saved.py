@@ -23,6 +23,8 @@ def build(name: str, settings: dict[str, Any], random: np.random.Generator) -> A
     model, settings_type = MODELS[name]
     if unknown := sorted(set(settings) - {field.name for field in dataclasses.fields(settings_type)}):
         raise InputError(f"{name} has no setting {unknown[0]}")
+    if settings.get("trained_on") is not None:  # JSON gives a list, and settings must be hashable
+        settings = {**settings, "trained_on": tuple(settings["trained_on"])}
     return model(settings_type(**settings), random)
 
 

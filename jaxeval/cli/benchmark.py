@@ -1,13 +1,17 @@
 """`jaxeval benchmark`: prepares, forecasts and scores."""
 
+import dataclasses
+
 from absl import flags
 
 from jaxeval.cli import data_flags, options, output, scoring
+from jaxeval.cli.model_flags import PredictorSource, load_data
 
 
 def define(values: flags.FlagValues) -> None:
     predictors = (
-        "constant_velocity, linear, sampled_constant_velocity, module:function or module:factory:ARGUMENT."
+        "constant_velocity, linear, sampled_constant_velocity, module:function or module:factory:ARGUMENT. "
+        "With {test_scene} in it, each fold gets its own."
     )
     flags.DEFINE_string("predictor", "constant_velocity", predictors, values)
     data_flags.define(values)
@@ -17,14 +21,15 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from jaxeval.evaluation.forecaster import reads_neighbours
     from jaxeval.evaluation.latency import latency, latency_table
 
-    output.check_destinations(values)
-    predictor = options.load_predictor(values.predictor)
-    data = data_flags.load(values, context=values.latency or reads_neighbours(predictor))
-    extras = {"latency": latency(predictor, data, seed=values.seed)} if values.latency else {}
-    report = scoring.evaluated(values, values.predictor, predictor, data, **extras)
-    output.deliver(values, values.predictor, report, predictor, data)
+    source = PredictorSource(values.predictor)
+    data = load_data(values, [source], context=values.latency)
+    predictor = source.model(values, data)
+    report = scoring.evaluated(values, source.text, predictor, data)
     if values.latency:
-        print(f"\n{latency_table(extras['latency'])}")
+        timed = latency(predictor, data, seed=values.seed)
+        report = dataclasses.replace(report, extras={**report.extras, "latency": timed})
+    output.deliver(values, source.text, report, predictor, data)
+    if values.latency:
+        output.show(f"\n{latency_table(timed)}")

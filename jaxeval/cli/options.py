@@ -1,10 +1,6 @@
-"""The flags that commands share, and the protocol and predictor that they name."""
+"""The flags that commands share, and the protocol that they name."""
 
 import ast
-import importlib
-import os
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
@@ -30,7 +26,10 @@ def define_scoring(values: flags.FlagValues) -> None:
     flags.DEFINE_spaceseplist(
         "rules", [], 'Changes to the protocol, such as "miss_threshold_m=1 top_k=1,3".', flag_values=values
     )
-    flags.DEFINE_integer("batch_size", None, "Scenes in a step. It changes no result.", 1, flag_values=values)
+    batch_size = "The most scenes in a step, to save memory. It changes no result."
+    flags.DEFINE_integer("batch_size", None, batch_size, 1, flag_values=values)
+    trained_on = "The rows that the model was fitted on, or none. It is never scored on one of them."
+    flags.DEFINE_list("trained_on", None, trained_on, values)
 
 
 def required(values: flags.FlagValues, name: str) -> Any:
@@ -61,28 +60,3 @@ def _rule(text: str) -> tuple[str, Any]:
         return name, ast.literal_eval(value.capitalize() if value in ("true", "false", "none") else value)
     except (ValueError, SyntaxError):
         return name, tuple(value.split(",")) if "," in value else value
-
-
-def load_predictor(name: str) -> Any:
-    """A baseline, `module:function`, or `module:factory:ARGUMENT`, which calls `factory("ARGUMENT")`."""
-    from jaxeval.baselines import BASELINES
-
-    if name in BASELINES:
-        return BASELINES[name]
-    location, *parts = name.split(":", 2)
-    if not parts:
-        raise InputError(
-            f"unknown predictor {name!r}: give module:function, or one of {', '.join(BASELINES)}"
-        )
-    is_file = location.endswith(".py")
-    sys.path.insert(0, str(Path(location).absolute().parent) if is_file else os.getcwd())
-    try:
-        found = getattr(importlib.import_module(Path(location).stem if is_file else location), parts[0])
-        predictor = found(parts[1]) if len(parts) > 1 else found
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"cannot load predictor {name}: {type(error).__name__}: {error}") from error
-    if not callable(predictor):
-        raise InputError(f"predictor {name} is a {type(predictor).__name__}, not a function")
-    return predictor

@@ -3,12 +3,15 @@
 from absl import flags
 
 from jaxeval.cli import data_flags, options, output, prediction_flags, scoring
+from jaxeval.cli.model_flags import FileSource, load_data
 
 
 def define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "predictions", None, "An .npz file, a table, or the data set's own submission format.", values
+    predictions = (
+        "An .npz file, a table, or the data set's own submission format. "
+        "With {test_scene} in it, each fold has its own."
     )
+    flags.DEFINE_string("predictions", None, predictions, values)
     data_flags.define(values)
     prediction_flags.define(values)
     options.define_scoring(values)
@@ -16,9 +19,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-
-    path = options.required(values, "predictions")
-    output.check_destinations(values)
-    data = data_flags.load(values, context=False)
-    model = prediction_flags.read(values, path, data)
-    output.deliver(values, path, scoring.evaluated(values, path, model, data), model, data)
+    source = FileSource(options.required(values, "predictions"))
+    data = load_data(values, [source])
+    model = source.model(values, data)
+    output.deliver(values, source.text, scoring.evaluated(values, source.text, model, data), model, data)

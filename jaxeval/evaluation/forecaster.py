@@ -1,192 +1,170 @@
-"""Predictors and prediction files behind one face: arrays from the host, then a function on the device."""
+"""Predictors and prediction files behind one face: arrays from the host, then a function on the device.
+
+What is scored is what the predictor, as it is now, returns for that scene. So each run traces it anew, and
+compiled code is found by the traced program, never by the predictor's identity.
+"""
 
 import dataclasses
 import functools
-import traceback
+import typing
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxeval.baselines import BASELINES
+from jaxeval.baselines import BASELINE_MODES
 from jaxeval.data.predictions.rows import MatchedPredictions, Predictions
-from jaxeval.data.scenes import scene_name
 from jaxeval.data.store.batch import Batch, Observed
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
-from jaxeval.forecast import Forecast, as_forecast
+from jaxeval.evaluation.calls import (
+    SceneInputs,
+    SceneShape,
+    UnfitToCompileError,
+    check_modes,
+    on_host,
+    over_scenes,
+    scene_shape,
+)
+from jaxeval.forecast import Forecast, Predictor, as_forecast
 from jaxeval.limits import MAX_MODES, check_limit
 
-_CHEAP_FLOPS = 10_000  # for one agent: about what it costs to score it
+_COMPILED = "compiled by JAX"
+Apply = Callable[..., Forecast]
 
 
-@dataclasses.dataclass(frozen=True)
-class Forecaster:
-    """A source of forecasts for the batches of one view of the data.
+class Method(NamedTuple):
+    """How to forecast the batches whose scenes have one shape.
 
     Attributes:
         inputs: On the host: `[scenes, ...]` arrays for a batch.
-        apply: On the device: `(shared, inputs) -> Forecast`. Hashable, so that its compiled form is kept.
+        apply: On the device: `(shared, inputs) -> Forecast`. Equal ones share their compiled code.
         shared: Arrays that every scene reads, such as a model's weights.
-        modes: K.
-        cheap: Padding costs it next to nothing.
-        traced: It runs inside the compiled step, not on the host.
     """
 
-    inputs: Callable[[Batch], Any]
-    apply: Callable[[Any, Any], Forecast]
-    shared: Any
+    inputs: Callable[[Batch], SceneInputs | Forecast]
+    apply: Apply
+    shared: object = None
+
+    @property
+    def compiled(self) -> bool:
+        return self.apply is not _given
+
+    def finish(self, inputs: SceneInputs | Forecast) -> Forecast:
+        return _applied(self.apply, self.shared, inputs) if self.compiled else typing.cast(Forecast, inputs)
+
+    def forecast(self, batch: Batch) -> Forecast:
+        """As NumPy arrays."""
+        return jax.device_get(self.finish(self.inputs(batch)))
+
+
+class Forecaster(typing.Protocol):
+    """A source of forecasts for the batches of one view of the data.
+
+    Attributes:
+        modes: K.
+        cheap: Padding costs it next to nothing.
+        way: How the predictor has been run so far, and why; empty for a file.
+    """
+
     modes: int
     cheap: bool
-    traced: bool
+    way: str
+
+    def method(self, batch: Batch) -> Method: ...
 
 
-def resolve(model: Any) -> Any:
-    """A baseline's name as its function. Anything else is itself."""
-    if isinstance(model, str) and model in BASELINES:
-        return BASELINES[model]
-    if not (callable(model) or isinstance(model, Predictions)):
-        raise InputError(f"{model!r} is not a predictor, Predictions, or one of {', '.join(BASELINES)}")
-    return model
-
-
-def reads_neighbours(model: Any) -> bool:
-    return not isinstance(model, Predictions) and getattr(model, "reads_neighbours", True)
-
-
-def parameter_count(predictor: Any) -> int | None:
-    """Its own `parameter_count`, or else the size of its floating-point leaves if it has any."""
-    stated = getattr(predictor, "parameter_count", None)
-    if stated is not None:
-        return int(stated() if callable(stated) else stated)
-    leaves = [leaf for leaf in jax.tree.leaves(predictor) if _is_array(leaf)]
-    return sum(leaf.size for leaf in leaves if jax.dtypes.issubdtype(leaf.dtype, np.floating)) or None
-
-
-def forecaster(model: Any, data: Dataset, *, seed: int, neighbours: bool = False) -> Forecaster:
+def forecaster(model: Predictor | Predictions, data: Dataset, *, seed: int, neighbours: bool) -> Forecaster:
     if isinstance(model, Predictions):
         matched = MatchedPredictions(model, data, neighbours=neighbours)
-        modes = model.positions.shape[1]
-        return Forecaster(
-            lambda batch: Forecast(**matched.for_batch(batch)), _given, None, modes, True, False
-        )
-
+        method = Method(lambda batch: Forecast(**matched.for_batch(batch)), _given)
+        return _Fixed(method, model.positions.shape[1], way="")
     steps, probe = data.info.pred_len, next(data.batches(1, one_shape=True))
     if not probe.observed.valid.any():
         raise InputError(
             f"the {data.info.dataset} data holds no history for a predictor: score a file instead"
         )
-    leaves, structure = jax.tree.flatten(model)
-    traced = _Traced(structure, tuple(None if _is_array(leaf) else _Constant(leaf) for leaf in leaves), steps)
-    shared = ([leaf for leaf in leaves if _is_array(leaf)], np.uint32(seed % 2**32))
-    try:
-        modes, cheap = _measured(
-            traced, shared, _traced_inputs(probe), (parameter_count(model) or 0) < _CHEAP_FLOPS
-        )
-        result = Forecaster(_traced_inputs, traced, shared, modes, cheap, True)
-    except InputError:
-        raise
-    except Exception:  # NumPy or torch code cannot be traced; a true fault is raised again on the host
-        result = None
-    if result is None:
-        on_host = functools.partial(_on_host, model, steps, shared[1])
-        result = Forecaster(on_host, _given, None, on_host(probe).positions.shape[2], False, False)
-    check_limit(result.modes, MAX_MODES, "modes from the predictor")
-    return result
+    short_seed = np.uint32(seed % 2**32)
+    for baseline, modes in BASELINE_MODES.items():
+        if model is baseline:
+            return _Fixed(Method(SceneInputs.of, _Baseline(baseline, steps), short_seed), modes, _COMPILED)
+    source = _UsersPredictor(model, steps, short_seed, probe)
+    check_limit(source.modes, MAX_MODES, "modes from the predictor")
+    return source
 
 
-def _measured(traced: "_Traced", shared: Any, inputs: Any, may_be_cheap: bool) -> tuple[int, bool]:
-    """The number of modes, and whether XLA counts few operations for each agent of the widest scene."""
-    if not may_be_cheap:
-        return jax.eval_shape(traced, shared, inputs).positions.shape[2], False
-    lowered = jax.jit(traced).lower(shared, inputs)
-    _, agents, modes, *_ = lowered.out_info.positions.shape
-    cost = lowered.cost_analysis()  # None on some platforms
-    return modes, cost is not None and cost.get("flops", 0) < _CHEAP_FLOPS * agents
+@dataclasses.dataclass
+class _Fixed:
+    """A file or a baseline: neither can change, and one method serves every shape."""
+
+    only: Method
+    modes: int
+    way: str
+    cheap: bool = True
+
+    def method(self, batch: Batch) -> Method:
+        return self.only
+
+
+@dataclasses.dataclass(frozen=True)
+class _Baseline:
+    predictor: Predictor
+    steps: int
+
+    def __call__(self, seed: np.uint32, inputs: SceneInputs) -> Forecast:
+        def one_scene(observed: Observed, key: jax.Array) -> Forecast:
+            return as_forecast(
+                self.predictor(observed, self.steps, key), observed.valid.shape[:2], self.steps
+            )
+
+        return over_scenes(one_scene, seed, inputs)
+
+
+class _UsersPredictor:
+    """Compiled for each shape until a trace shows that it cannot be, and from then on called on the host."""
+
+    def __init__(self, predictor: Predictor, steps: int, seed: np.uint32, probe: Batch) -> None:
+        from jaxeval.evaluation.tracing import Tracer, is_cheap
+
+        self._call = functools.partial(on_host, predictor, steps, seed)
+        self._tracer, self._traced = Tracer(predictor, steps, seed), dict[SceneShape, Method]()
+        self._host: Method | None = None
+        try:
+            trace = self._tracer.first(probe.observed)
+            self.modes, self.cheap, self.way = trace.modes, is_cheap(trace, SceneInputs.of(probe)), _COMPILED
+            self._traced[scene_shape(probe)] = Method(SceneInputs.of, trace.apply, trace.shared)
+        except UnfitToCompileError as unfit:
+            self._move_to_host(unfit)
+        if self._host:
+            self.modes = self._call(probe).positions.shape[2]
+
+    def method(self, batch: Batch) -> Method:
+        shape = scene_shape(batch)
+        if not self._host and shape not in self._traced:
+            try:
+                trace = self._tracer.further(batch.observed)
+                check_modes({self.modes, trace.modes})
+                self._traced[shape] = Method(SceneInputs.of, trace.apply, trace.shared)
+            except UnfitToCompileError as unfit:
+                self._move_to_host(unfit)
+        return self._host or self._traced[shape]
+
+    def _move_to_host(self, unfit: UnfitToCompileError) -> None:
+        self._call = functools.partial(self._call, without_jit=unfit.without_jit)
+        self._host, self.cheap = Method(self._on_host, _given), False
+        self.way = f"called on the host for each scene, since {unfit}"
+
+    def _on_host(self, batch: Batch) -> Forecast:
+        forecast = self._call(batch)
+        check_modes({self.modes, forecast.positions.shape[2]})
+        return forecast
 
 
 def _given(shared: None, forecast: Forecast) -> Forecast:
     return forecast
 
 
-def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | np.ndarray)
-
-
-def _traced_inputs(batch: Batch) -> tuple[Observed, np.ndarray]:
-    return batch.observed, batch.index.astype(np.int32)
-
-
-def _scene_key(seed: Any, index: Any) -> Any:
-    return jax.random.fold_in(jax.random.key(seed), index)
-
-
-class _Constant:
-    """A predictor's leaf that is no array. Compiled code is reused only while these compare equal.
-
-    A closure or an object may hold weights that have changed since it was traced, so it equals nothing.
-    """
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        from_library = str(getattr(value, "__module__", "")).startswith(("jax.", "jaxeval.baselines"))
-        self._key = (type(value), value) if from_library or isinstance(value, int | float | str) else object()
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Constant) and self._key == other._key
-
-
-@dataclasses.dataclass(frozen=True)
-class _Traced:
-    """A predictor mapped over scenes, each a batch of one with a key of its own.
-
-    Overlapping windows put one scene's future in another's history, so no predictor sees two. It also
-    makes samples independent of batch size and device count.
-    """
-
-    structure: Any
-    constants: tuple[_Constant | None, ...]
-    steps: int
-
-    def __call__(self, shared: Any, inputs: tuple[Observed, Any]) -> Forecast:
-        arrays, seed = iter(shared[0]), shared[1]
-        predictor = self.structure.unflatten([next(arrays) if c is None else c.value for c in self.constants])
-
-        def one_scene(observed: Observed, index: Any) -> Forecast:
-            observed = jax.tree.map(lambda array: array[None], observed)
-            output = predictor(observed, self.steps, _scene_key(seed, index))
-            return jax.tree.map(
-                lambda array: array[0], as_forecast(output, observed.valid.shape[:2], self.steps)
-            )
-
-        return jax.vmap(one_scene)(*inputs)
-
-
-def _on_host(predictor: Any, steps: int, seed: Any, batch: Batch) -> Forecast:
-    """As `_Traced`, by a loop. Each call gets copies, since a view would lead back to the other scenes."""
-    forecasts = []
-    for scene in range(max(1, int((batch.index >= 0).sum()))):
-        observed = jax.tree.map(lambda array, scene=scene: array[scene : scene + 1].copy(), batch.observed)
-        try:
-            output = predictor(observed, steps, _compiled_key(seed, np.int32(batch.index[scene])))
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            own = frames[min(1, len(frames) - 1)]
-            raise InputError(
-                f"the predictor failed on {scene_name(batch.recording[scene], batch.frame[scene])}, at "
-                f"{own.filename}:{own.lineno}: {type(error).__name__}: {error}"
-            ) from error
-        forecasts.append(jax.device_get(as_forecast(output, observed.valid.shape[:2], steps)))
-    if len(modes := {forecast.positions.shape[2] for forecast in forecasts}) > 1:
-        raise InputError(
-            f"the predictor returned {sorted(modes)} modes in different scenes: pad with mode_valid"
-        )
-    forecasts += forecasts[-1:] * (len(batch.index) - len(forecasts))  # padding scenes are masked
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *forecasts)
-
-
-_compiled_key = jax.jit(_scene_key)
+@functools.partial(jax.jit, static_argnums=0)
+def _applied(apply: Apply, shared: object, inputs: SceneInputs) -> Forecast:
+    return apply(shared, inputs)

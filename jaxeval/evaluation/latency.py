@@ -1,6 +1,5 @@
 """The cost of a model: how long it takes to forecast one scene."""
 
-import functools
 import itertools
 import time
 from collections.abc import Mapping
@@ -9,40 +8,50 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
-from jaxeval.evaluation.forecaster import forecaster, parameter_count, resolve
+from jaxeval.evaluation.calls import SceneShape, scene_shape
+from jaxeval.evaluation.forecaster import Method
+from jaxeval.evaluation.models import Model, parameter_count
+from jaxeval.evaluation.run import Run
 from jaxeval.results.report import text_table
 
 _PERCENTILES = {"median_ms": 50, "p90_ms": 90, "p99_ms": 99}
 
 
-def latency(predictor: Any, data: Dataset, *, max_scenes: int = 500, seed: int = 0) -> dict[str, Any]:
+def latency(predictor: Model, data: Dataset, *, max_scenes: int = 500, seed: int = 0) -> dict[str, Any]:
     """Times a seeded sample of scenes one at a time, from inputs on the device to a finished forecast.
+
+    With a model for each fold, each is timed on its own row's share of the sample.
 
     Returns:
         `scenes`, `median_ms`, `p90_ms` and `p99_ms`; the same `by_agents`, for each bucket's range of
         agent counts; `compile_s`, the first call of each shape, which the times leave out; `parameters`,
-        or None if the predictor gives no count; and `device`.
+        the largest fold's, or None if the predictor gives no count; `device`; and `predictor`, which says
+        how it was run.
     """
-    predictor, data = resolve(predictor), data.select(context=True)
-    source = forecaster(predictor, data, seed=seed)
-    apply, shared = jax.jit(source.apply), jax.device_put(source.shared)
+    run = Run(predictor, data, seed=seed, context=True)
     compile_s, times, agents = 0.0, dict[int, list[float]](), dict[int, list[int]]()
-    for batch in itertools.islice(data.batches(1, seed=seed), max_scenes):
-        call: Any = functools.partial(source.inputs, batch)
-        if source.traced:
-            call = functools.partial(apply, shared, jax.block_until_ready(jax.device_put(call())))
-        width = batch.scored.shape[1]
-        if width not in times:
-            compile_s += _seconds(call)
-        times.setdefault(width, []).append(_seconds(call))
-        agents.setdefault(width, []).append(int(batch.observed.valid.any(axis=-1).sum()))
+    ends = np.cumsum([0, *(len(part.data) for part in run.parts)]) * max_scenes // len(run.data)
+    for part, share in zip(run.parts, np.diff(ends).tolist(), strict=True):
+        warm: dict[SceneShape, Method] = {}
+        for batch in itertools.islice(part.data.batches(1, seed=seed), share):
+            width, shape, start = batch.scored.shape[1], scene_shape(batch), time.perf_counter()
+            if shape not in warm:
+                method = part.source.method(batch)
+                warm[shape] = method._replace(shared=jax.device_put(method.shared))
+                warm[shape].forecast(batch)
+                compile_s += time.perf_counter() - start
+            times.setdefault(width, []).append(_seconds(warm[shape], batch))
+            agents.setdefault(width, []).append(int(batch.observed.valid.any(axis=-1).sum()))
+    counts = [count for part in run.parts if (count := parameter_count(part.model)) is not None]
     return {
         **_summary([seconds for bucket in times.values() for seconds in bucket]),
         "by_agents": {f"{min(agents[w])}-{max(agents[w])}": _summary(times[w]) for w in sorted(times)},
         "compile_s": compile_s,
-        "parameters": parameter_count(predictor),
+        "parameters": max(counts, default=None),
         "device": jax.local_devices()[0].device_kind,
+        "predictor": run.way,
     }
 
 
@@ -59,9 +68,13 @@ def latency_table(result: Mapping[str, Any]) -> str:
     )
 
 
-def _seconds(call: Any) -> float:
+def _seconds(method: Method, batch: Batch) -> float:
     start = time.perf_counter()
-    jax.block_until_ready(call())
+    inputs = method.inputs(batch)  # for a predictor on the host, this is the forecast itself
+    if method.compiled:
+        inputs = jax.block_until_ready(jax.device_put(inputs))
+        start = time.perf_counter()
+        jax.block_until_ready(method.finish(inputs))
     return time.perf_counter() - start
 
 

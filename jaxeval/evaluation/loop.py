@@ -1,6 +1,7 @@
 """`evaluate` and `predict`: one pass over prepared data, on every device and host."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,11 @@ from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.evaluation.feed import planned_batches, read_ahead
-from jaxeval.evaluation.forecaster import forecaster, reads_neighbours, resolve
-from jaxeval.evaluation.scorer import Scorer, Scores, scorer_for
+from jaxeval.evaluation.folds import check_held_out
+from jaxeval.evaluation.forecaster import Apply
+from jaxeval.evaluation.models import Model, RowNames
+from jaxeval.evaluation.run import Run
+from jaxeval.evaluation.scorer import Scorer, Scores
 from jaxeval.progress import progress_bar
 from jaxeval.results.report import Report
 
@@ -23,30 +27,34 @@ _SCENES = "scenes"
 
 
 def evaluate(
-    model: Any,
+    model: Model,
     data: Dataset,
-    protocol: Any = None,
+    protocol: object = None,
     *,
     metrics: Sequence[str] = (),
     seed: int = 0,
     batch_size: int | None = None,
     per_agent: bool = False,
     strict: bool = True,
+    trained_on: RowNames | None = None,
 ) -> Report:
     """Scores a model on all local devices. Under `jax.distributed`, call it on every host.
 
     Args:
-        model: A `predictor(observed, steps, key)`, a baseline's name, or `Predictions`. A predictor
-            sees one scene at a time, as a batch of one. It is compiled and mapped over the scenes if JAX
-            can trace it, and otherwise called on the host. A pytree's arrays are passed as arguments.
+        model: A `predictor(observed, steps, key)`, a baseline's name or `Predictions`; for leave-one-out,
+            a mapping from each row to one of those. A predictor sees one scene at a time, as a batch of
+            one. It is compiled and mapped over the scenes if it is pure JAX code, and otherwise called on
+            the host. The report says which.
         data: From `prepare` or `load`.
         protocol: A `Protocol` or its name. The default is the data's own.
         metrics: More to compute, such as "kde_nll" and "collision_rate".
         seed: Seeds the predictor's keys.
-        batch_size: Scenes in a host's step. It changes no result.
+        batch_size: The most scenes in a host's step, to save memory. It changes no result.
         per_agent: Fill `Report.per_agent`. Each host gets its own share.
         strict: Raise, naming the agent, if a forecast is not finite or its probabilities are invalid.
             False makes the errors NaN and counts those agents.
+        trained_on: The rows that the model was fitted on, or `()` for none of them. It is scored on no such
+            row. One predictor over several folds needs this, here or as its attribute.
 
     >>> import jaxeval
     >>> report = evaluate("constant_velocity", jaxeval.prepare("simulated", frames=60))
@@ -58,10 +66,9 @@ def evaluate(
             f"this {data.info.dataset} data is a test split, with no ground truth: "
             "`jaxeval check` checks a submission for it"
         )
-    joint = isinstance(model, Predictions) and model.joint
-    model, scorer = resolve(model), scorer_for(data.info, protocol, metrics, joint=joint)
-    data = _view(data, model, scorer)
-    source = forecaster(model, data, seed=seed, neighbours=scorer.neighbours)
+    run = Run(model, data, protocol, metrics=metrics, seed=seed)
+    check_held_out(run.models, data.info, trained_on)
+    scorer, data = run.scorer, run.data
 
     devices = jax.local_devices()
     mesh = Mesh(np.array(devices), (_SCENES,)) if len(devices) > 1 else None
@@ -69,50 +76,64 @@ def evaluate(
         NamedSharding(mesh, spec) if mesh else None for spec in (PartitionSpec(_SCENES), PartitionSpec())
     )
     shard = (jax.process_index(), jax.process_count())
-    batches = planned_batches(data, source, size=batch_size, devices=len(devices), shard=shard)
-    state, shared = jax.device_put((scorer.empty(source.modes), source.shared), whole)
-    kept = _Kept(data.info)
+    state, kept = jax.device_put(scorer.empty(run.modes), whole), _Kept(data.info)
     with progress_bar("Scoring", len(data) // shard[1]) as advance:
-        for batch, arrays in read_ahead(batches, lambda b: (source.inputs(b), scorer.inputs(b)), split):
-            state, scores = _step(scorer, source.apply, mesh, per_agent, state, shared, arrays)
-            kept.push(batch, scores)
-            advance(int((batch.index >= 0).sum()))
+        for part in run.parts:
+            name = part.model.source if isinstance(part.model, Predictions) else "the predictor"
+            batches = planned_batches(
+                part.data, part.source, size=batch_size, devices=len(devices), shard=shard
+            )
+            placed = None
+            for batch in read_ahead(batches):
+                method = part.source.method(batch)
+                if method is not placed:
+                    placed, shared = method, jax.device_put(method.shared, whole)
+                arrays = jax.device_put((method.inputs(batch), scorer.inputs(batch)), split)
+                state, scores = _step(scorer, method.apply, mesh, per_agent, state, shared, arrays)
+                kept.push(name, batch, scores)
+                advance(int((batch.index >= 0).sum()))
     kept.flush()
 
     state, samples, fault_count = _from_all_hosts(jax.device_get(state), kept.samples, kept.fault_count)
     if strict and fault_count:
-        source_name = model.source if isinstance(model, Predictions) else "the predictor"
         fault = kept.first_fault or "another host's forecasts are not finite, or not probabilities"
-        raise InputError(f"{source_name}: {fault} ({fault_count:,} agents in all)")
+        raise InputError(f"{fault} ({fault_count:,} agents in all)")
     report, agents = scorer.report(state, samples)
     if agents != data.agent_count:
         raise InputError(f"{agents:,} agents were scored, but {data.path} holds {data.agent_count:,}")
+    way = [f"predictor: {run.way}."] if run.way else []
     return dataclasses.replace(
         report,
         fields={**report.fields, **_data_fields(data)},
-        notes=[*report.notes, f"data: {data.info.dataset}, {data.info.version}", *data.info.notes],
+        notes=[*report.notes, *way, f"data: {data.info.dataset}, {data.info.version}", *data.info.notes],
+        extras={**report.extras, "predictor": run.way} if run.way else report.extras,
         per_agent=kept.per_agent_table(report) if per_agent else None,
     )
 
 
-def predict(predictor: Any, data: Dataset, protocol: Any = None, *, seed: int = 0) -> Predictions:
+def predict(
+    predictor: Model,
+    data: Dataset,
+    protocol: object = None,
+    *,
+    seed: int = 0,
+    trained_on: RowNames | None = None,
+) -> Predictions:
     """The forecasts that `evaluate` would score, in the files' own coordinates, ready for a writer."""
-    predictor, scorer = resolve(predictor), scorer_for(data.info, protocol)
-    data = _view(data, predictor, scorer)
-    source, parts = forecaster(predictor, data, seed=seed, neighbours=scorer.neighbours), []
-    for batch, arrays in read_ahead(planned_batches(data, source), source.inputs, None):
-        forecast = jax.device_get(_forecast(source.apply, source.shared, arrays))
-        scene, slot = np.nonzero(batch.tracked if scorer.neighbours else batch.scored)
-        part = {name: array[scene, slot] for name, array in forecast._asdict().items() if array is not None}
-        parts.append(part | _identities(batch, scene, slot) | {"origin": batch.origin[scene]})
-    table = _in_scene_order(parts)
+    run, pieces = Run(predictor, data, protocol, seed=seed), []
+    check_held_out(run.models, data.info, trained_on)
+    for part in run.parts:
+        for batch in read_ahead(planned_batches(part.data, part.source)):
+            forecast = part.source.method(batch).forecast(batch)
+            scene, slot = np.nonzero(batch.tracked if run.scorer.neighbours else batch.scored)
+            piece = {name: a[scene, slot] for name, a in forecast._asdict().items() if a is not None}
+            pieces.append(piece | _identities(batch, scene, slot) | {"origin": batch.origin[scene]})
+    if uneven := sorted({name for piece in pieces for name in piece.keys() ^ pieces[0].keys()}):
+        raise InputError(f"only some of the forecasts have {uneven[0]}, and one file needs them all alike")
+    table = _in_scene_order(pieces)
     del table["scene"]
     table["positions"] = table["positions"] + table.pop("origin")[:, None, None]
-    return Predictions(source=getattr(predictor, "__name__", "predictions"), **table)
-
-
-def _view(data: Dataset, model: Any, scorer: Scorer) -> Dataset:
-    return data.select(multi_agent=scorer.multi_agent, context=scorer.context or reads_neighbours(model))
+    return Predictions(source=getattr(predictor, "__name__", "predictions"), joint=run.joint, **table)
 
 
 def _data_fields(data: Dataset) -> dict[str, str]:
@@ -123,18 +144,19 @@ def _data_fields(data: Dataset) -> dict[str, str]:
     }
 
 
-@jax.jit(static_argnums=0)
-def _forecast(apply: Any, shared: Any, inputs: Any) -> Any:
-    return apply(shared, inputs)
-
-
-@jax.jit(static_argnums=(0, 1, 2, 3))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _step(
-    scorer: Scorer, apply: Any, mesh: Mesh | None, per_agent: bool, state: Any, shared: Any, arrays: Any
+    scorer: Scorer,
+    apply: Apply,
+    mesh: Mesh | None,
+    per_agent: bool,
+    state: Any,
+    shared: object,
+    arrays: tuple,
 ) -> tuple[Any, Scores]:
     """Forecasts, scores and merges in one dispatch."""
 
-    def on_device(shared: Any, arrays: Any) -> Scores:
+    def on_device(shared: object, arrays: tuple) -> Scores:
         scores = scorer.score(apply(shared, arrays[0]), arrays[1])
         additive = jax.lax.psum(scores.additive, _SCENES) if mesh else scores.additive
         return scores._replace(additive=additive, per_agent=scores.per_agent if per_agent else {})
@@ -156,16 +178,16 @@ class _Kept:
         self.samples: list[Any] = []
         self.fault_count, self.first_fault = 0, ""
         self._info, self._parts = info, list[dict[str, np.ndarray]]()
-        self._pending: tuple[Batch, Scores] | None = None
+        self._pending: tuple[str, Batch, Scores] | None = None
 
-    def push(self, batch: Batch, scores: Scores) -> None:
+    def push(self, source: str, batch: Batch, scores: Scores) -> None:
         self.flush()
-        self._pending = batch, scores
+        self._pending = source, batch, scores
 
     def flush(self) -> None:
         if self._pending is None:
             return
-        (batch, scores), self._pending = self._pending, None
+        (source, batch, scores), self._pending = self._pending, None
         scores = jax.device_get(scores)
         if scores.samples is not None:
             self.samples.append(scores.samples)
@@ -174,7 +196,7 @@ class _Kept:
             if not self.first_fault and mask.any():
                 scene, slot = np.argwhere(mask)[0]
                 place = scene_name(batch.recording[scene], batch.frame[scene])
-                self.first_fault = f"agent {batch.agent_id[scene, slot]} of {place} {fault}"
+                self.first_fault = f"{source}: agent {batch.agent_id[scene, slot]} of {place} {fault}"
         if scores.per_agent:
             scene, slot = np.nonzero(batch.scored)
             part = _identities(batch, scene, slot) | {"row": np.array(self._info.rows)[batch.row[scene]]}

@@ -1,17 +1,16 @@
 """The forecasts that `evaluate` scored, made again a few at a time, since a report keeps none."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jaxeval.data.predictions.rows import Predictions
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.evaluation.feed import planned_batches
-from jaxeval.evaluation.forecaster import forecaster, reads_neighbours, resolve
-from jaxeval.evaluation.scorer import scorer_for
+from jaxeval.evaluation.models import Model
+from jaxeval.evaluation.run import Run
 from jaxeval.forecast import Forecast
 
 BINS = 10
@@ -29,35 +28,28 @@ class Calibration(NamedTuple):
 class Forecasts:
     """One model's forecasts for a data set, with the seed and the agents that `evaluate` gives it."""
 
-    def __init__(self, model: Any, data: Dataset, protocol: Any = None, seed: int = 0) -> None:
-        joint = isinstance(model, Predictions) and model.joint
-        model, scorer = resolve(model), scorer_for(data.info, protocol, joint=joint)
-        self.multi_agent = scorer.multi_agent
-        self._joint = scorer.multi_agent or getattr(scorer, "joint", False)
-        self._data = data.select(
-            multi_agent=scorer.multi_agent, context=scorer.context or reads_neighbours(model)
-        )
-        self._source = forecaster(model, self._data, seed=seed, neighbours=scorer.neighbours)
-        self._apply = jax.jit(self._source.apply) if self._source.traced else self._source.apply
+    def __init__(self, model: Model, data: Dataset, protocol: object = None, seed: int = 0) -> None:
+        self._run = Run(model, data, protocol, seed=seed)
+        self.multi_agent = self._run.scorer.multi_agent
 
     def scene(self, index: int) -> tuple[Batch, Forecast]:
-        batch = self._data.scene(index)
-        return batch, self._forecast(batch)
+        row = self._run.data.info.rows[self._run.data.scene(index).row[0]]
+        part = next(part for part in self._run.parts if part.row in ("", row))
+        batch = part.data.scene(index)
+        return batch, part.source.method(batch).forecast(batch)
 
     def calibration(self) -> Calibration | None:
         """How often a mode of each stated probability ends closest to the truth; None without such modes.
 
         Weights are divided by their sum. A joint protocol counts each scene's worlds once.
         """
-        if self._source.modes == 1:
+        if self._run.modes == 1:
             return None
         totals = np.zeros((3, BINS))
-        every = math.ceil(self._data.agent_count / _CALIBRATION_AGENTS)
-        for batch in planned_batches(self._data, self._source, shard=(0, every)):
-            forecast = self._forecast(batch)
+        for batch, forecast in self._sample():
             if forecast.probs is None:
                 return None
-            probs, closest = _outcomes(batch, forecast, self._joint)
+            probs, closest = _outcomes(batch, forecast, self._run.joint)
             if (probs < 0).any():  # scores that only rank
                 return None
             index = np.minimum(probs * BINS + 1e-6, BINS - 1).astype(int)
@@ -65,8 +57,11 @@ class Forecasts:
         stated, observed, modes = totals[:, totals[2] > 0]
         return Calibration(stated / modes, observed / modes, modes.astype(int))
 
-    def _forecast(self, batch: Batch) -> Forecast:
-        return jax.device_get(self._apply(self._source.shared, self._source.inputs(batch)))
+    def _sample(self) -> Iterator[tuple[Batch, Forecast]]:
+        every = math.ceil(self._run.data.agent_count / _CALIBRATION_AGENTS)
+        for part in self._run.parts:
+            for batch in planned_batches(part.data, part.source, shard=(0, every)):
+                yield batch, part.source.method(batch).forecast(batch)
 
 
 def _outcomes(batch: Batch, forecast: Forecast, joint: bool) -> tuple[np.ndarray, np.ndarray]:

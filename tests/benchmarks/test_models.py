@@ -14,6 +14,7 @@ pytest.importorskip("optax")
 import jax
 
 import jaxeval
+from benchmarks import train
 from benchmarks.models import agents, saved
 from benchmarks.models.examples import Crops
 from benchmarks.models.fit import Schedule, fit
@@ -162,6 +163,30 @@ def test_a_saved_model_keeps_its_settings_and_weights(tmp_path):
     assert loaded.settings == model.settings
     jax.tree.map(np.testing.assert_array_equal, loaded, model)
     assert jax.eval_shape(forecast, loaded, walkers()).positions.shape == (2, 11, 20, 12, 2)
+
+
+def test_a_saved_model_states_its_training_rows_and_an_older_one_loads(tmp_path):
+    saved.save(tiny("ia_tcnn", trained_on=train.training_rows("zara1")), tmp_path / "new.npz")
+    model = saved.load(tmp_path / "new.npz")
+    assert model.trained_on == ("eth", "hotel", "univ", "zara2")
+    header = {
+        "model": "ia_tcnn",
+        "settings": {"obs_len": 8, "pred_len": 12, "dt": 0.4, "width": 8, "depth": 3},
+    }
+    with np.load(tmp_path / "new.npz") as arrays:
+        np.savez(tmp_path / "old.npz", **{**arrays, "header": json.dumps(header)})
+    older = saved.load(tmp_path / "old.npz")
+    assert older.trained_on is None
+    jax.tree.map(np.testing.assert_array_equal, jax.tree.leaves(older), jax.tree.leaves(model))
+
+
+def test_a_model_is_not_scored_at_another_rate():
+    frame = np.arange(30)
+    data = jaxeval.prepare(
+        "tracks", {"frame": frame, "id": 0 * frame, "x": 0.1 * frame, "y": 0 * frame}, dt=0.1
+    )
+    with pytest.raises(jaxeval.InputError, match=r"dt=0\.4, and this has dt=0\.1"):
+        jaxeval.evaluate(tiny("ia_tcnn"), data)
 
 
 def test_mistakes_are_named(tmp_path):

@@ -7,11 +7,17 @@ import jax
 
 import jaxeval
 
+
+def sampler(observed, steps, key):
+    """Unlike a baseline itself, this is traced as any user's predictor is."""
+    return jaxeval.baselines.sampled_constant_velocity(observed, steps, key)
+
+
 if __name__ == "__main__":
     port, hosts, host, *folders = sys.argv[1:]
     if int(hosts) > 1:
         address = f"127.0.0.1:{port}"
         jax.distributed.initialize(address, int(hosts), int(host), coordinator_bind_address=address)
     for folder in folders:
-        report = jaxeval.evaluate("sampled_constant_velocity", jaxeval.load(folder), batch_size=4)
+        report = jaxeval.evaluate(sampler, jaxeval.load(folder), batch_size=4)
         print("report", json.dumps(report.to_dict()["results"]))

@@ -10,6 +10,7 @@ import pytest
 
 import jaxeval
 from jaxeval import baselines
+from jaxeval.evaluation import loop
 from tests import reference
 
 
@@ -25,7 +26,7 @@ def spiral(observed, steps, key):
     return baselines.constant_velocity(observed, steps)[:, :, None] + drift
 
 
-spiral.reads_neighbours = False
+spiral.reads_neighbours, spiral.trained_on = False, ()
 
 
 def expected_cases():
@@ -122,18 +123,15 @@ def test_changed_weights_are_never_scored_from_a_stale_compile(data):
 
 
 def test_a_pytree_predictor_compiles_once_and_moves_nothing_implicitly(data):
-    traces = []
-
     def shifted(shift, observed, steps, key):
-        traces.append(observed.position.shape)
         return baselines.constant_velocity(observed, steps) + shift
 
     models = [jax.tree_util.Partial(shifted, np.full(2, shift, np.float32)) for shift in (0, 50)]
     first = jaxeval.evaluate(models[0], data)
-    traces.clear()
+    compiled = loop._step._cache_size()
     with jax.transfer_guard("disallow"):
         second = jaxeval.evaluate(models[1], data)
-    assert len(traces) <= 1  # asking for the number of modes, at most
+    assert loop._step._cache_size() == compiled
     assert second.rows["all"].metrics["ADE"] > first.rows["all"].metrics["ADE"] + 50
     assert jaxeval.latency(models[0], data, max_scenes=5)["parameters"] == 2
 

@@ -1,0 +1,110 @@
+"""The two ways to call a predictor: mapped over scenes on the device, or in a loop on the host.
+
+Either way it sees one scene, as a batch of one with a key of its own. Overlapping windows put one scene's
+future in another's history, and this also makes samples independent of batch size and device count.
+"""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxeval.arrays import to_numpy
+from jaxeval.data.scenes import scene_name
+from jaxeval.data.store.batch import Batch, Observed
+from jaxeval.errors import InputError
+from jaxeval.forecast import Forecast, Predictor, as_forecast, fields_of
+
+_LIBRARIES = (os.path.dirname(jax.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+SceneShape = tuple[tuple[int, ...], ...]
+
+
+class UnfitToCompileError(Exception):
+    """Why the host must call a predictor. `without_jit` says that its own `jit` would hide a change."""
+
+    def __init__(self, reason: str, *, without_jit: bool = False) -> None:
+        super().__init__(reason)
+        self.without_jit = without_jit
+
+
+class SceneInputs(NamedTuple):
+    observed: Observed
+    scene: np.ndarray
+
+    @classmethod
+    def of(cls, batch: Batch) -> "SceneInputs":
+        return cls(batch.observed, batch.index.astype(np.int32))
+
+
+def scene_shape(batch: Batch) -> SceneShape:
+    return tuple(array.shape[1:] for array in jax.tree.leaves(batch.observed))
+
+
+def is_array(leaf: object) -> bool:
+    return isinstance(leaf, jax.Array | np.ndarray)
+
+
+def over_scenes(
+    forecast: Callable[[Observed, jax.Array], Forecast], seed: np.uint32, inputs: SceneInputs
+) -> Forecast:
+    def one_scene(observed: Observed, scene: jax.Array) -> Forecast:
+        output = forecast(jax.tree.map(lambda array: array[None], observed), _scene_key(seed, scene))
+        return jax.tree.map(lambda array: array[0], output)
+
+    return jax.vmap(one_scene)(*inputs)
+
+
+def on_host(
+    predictor: Predictor, steps: int, seed: np.uint32, batch: Batch, *, without_jit: bool
+) -> Forecast:
+    """Inputs and outputs are copied: the predictor may write to either, and a view leads to other scenes."""
+    forecasts = []
+    for scene in range(max(1, int((batch.index >= 0).sum()))):
+        observed = jax.tree.map(lambda array, scene=scene: array[scene : scene + 1].copy(), batch.observed)
+        key = _compiled_key(seed, np.int32(batch.index[scene]))
+        try:
+            with jax.disable_jit() if without_jit else contextlib.nullcontext():
+                output = predictor(observed, steps, key)
+        except Exception as error:
+            place = scene_name(batch.recording[scene], batch.frame[scene])
+            frame = _users_frame(error)
+            raise InputError(
+                f"the predictor failed on {place}, at {frame.filename}:{frame.lineno}: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        copies = Forecast(*(a if a is None else to_numpy(a).copy() for a in fields_of(output)))
+        forecasts.append(jax.device_get(as_forecast(copies, (1, batch.scored.shape[1]), steps)))
+    check_modes({forecast.positions.shape[2] for forecast in forecasts})
+    if len({jax.tree.structure(forecast) for forecast in forecasts}) > 1:
+        raise InputError("the predictor filled different fields of its Forecast in different scenes")
+    forecasts += forecasts[-1:] * (len(batch.index) - len(forecasts))  # padding scenes are masked
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *forecasts)
+
+
+def check_modes(modes: set[int]) -> None:
+    if len(modes) > 1:
+        raise InputError(
+            f"the predictor returned {sorted(modes)} modes in different scenes: pad with mode_valid"
+        )
+
+
+def fault_line(error: Exception) -> str:
+    """An error's type and place, in a few words."""
+    frame = _users_frame(error)
+    return f"{type(error).__name__} at {os.path.basename(frame.filename)}:{frame.lineno}"
+
+
+def _users_frame(error: Exception) -> traceback.FrameSummary:
+    frames = traceback.extract_tb(error.__traceback__)
+    return next((frame for frame in frames if not frame.filename.startswith(_LIBRARIES)), frames[-1])
+
+
+def _scene_key(seed: np.uint32, scene: jax.Array) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(seed), scene)
+
+
+_compiled_key = jax.jit(_scene_key)
