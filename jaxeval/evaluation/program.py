@@ -16,6 +16,7 @@ import jaxeval
 _LIBRARIES = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (jax, jaxeval))
 _FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial, WrappedFun)
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+_NO_SAY_IN_THE_VALUE = ("computation", "policy")  # a reduction's is in its jaxpr, and a checkpoint's is moot
 
 
 class Program:
@@ -96,7 +97,7 @@ class _Reader:
         for name, value in parameters.items():
             if name == "callback":
                 self.has_callback = True
-            else:
+            elif name not in _NO_SAY_IN_THE_VALUE:
                 self._read_value(value, trusted=trusted)
 
     def _read_value(self, value: object, *, trusted: bool) -> None:
