@@ -56,8 +56,8 @@ def flattened(observed: jaxeval.Observed) -> jaxeval.Observed:
     """Scenes and agents as one axis, with 0 for whatever lay under the mask."""
     valid = jnp.asarray(observed.valid)
     position, velocity = (jnp.where(valid[..., None], a, 0) for a in (observed.position, observed.velocity))
-    arrays = (position, velocity, jnp.where(valid, observed.heading, 0), valid)
-    return jaxeval.Observed(*(array.reshape(-1, *array.shape[2:]) for array in arrays))
+    tracks = jaxeval.Observed(position, velocity, jnp.where(valid, observed.heading, 0), valid)
+    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), tracks)
 
 
 def by_scene(outputs: Any, observed: jaxeval.Observed) -> Any:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxeval.arrays import to_numpy
@@ -33,7 +34,7 @@ class UnfitToCompileError(Exception):
 
 class SceneInputs(NamedTuple):
     observed: Observed
-    scene: np.ndarray
+    scene: np.ndarray | jax.Array
 
     @classmethod
     def of(cls, batch: Batch) -> "SceneInputs":
@@ -55,11 +56,11 @@ def over_scenes(
         output = forecast(jax.tree.map(lambda array: array[None], observed), _scene_key(seed, scene))
         return jax.tree.map(lambda array: array[0], output)
 
-    return jax.vmap(one_scene)(*inputs)
+    return jax.vmap(one_scene)(inputs.observed, jnp.asarray(inputs.scene))
 
 
 def on_host(
-    predictor: Predictor, steps: int, seed: np.uint32, batch: Batch, *, without_jit: bool
+    predictor: Predictor, steps: int, seed: np.uint32, batch: Batch, *, without_jit: bool = False
 ) -> Forecast:
     """Inputs and outputs are copied: the predictor may write to either, and a view leads to other scenes."""
     forecasts = []

@@ -11,7 +11,8 @@ from jaxeval.data.predictions.rows import Predictions
 from jaxeval.data.scenes import Info
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
-from jaxeval.evaluation.models import Model, OneModel, RowNames, resolve, training_rows
+from jaxeval.evaluation.models import Model, OneModel, RowNames, resolve, same_model, training_rows
+from jaxeval.results.report import ALL
 
 _ALIKE = 0.75  # one wrong letter in four
 
@@ -44,7 +45,7 @@ def check_held_out(models: Mapping[str, OneModel], info: Info, trained_on: RowNa
     given = training_rows(None, trained_on)
     for row, model in models.items():
         stated = training_rows(model, given)
-        folds = [fold for fold in info.average if models.get(fold) is model]
+        folds = [fold for fold in info.average if same_model(models.get(fold), model)]
         if stated is None and len(folds) > 1 and not isinstance(model, Predictions):
             raise InputError(
                 f"{', '.join(folds)} are leave-one-out folds, and one predictor may have been trained on "
@@ -69,7 +70,7 @@ def _check_row(names: Sequence[str], stated: Sequence[str], rows: Sequence[str])
                 "out with --test_scene, or give a model for each with {test_scene} or a mapping"
             )
         for name in stated:
-            if name not in rows and _may_mean(name, row):
+            if name not in rows and row != ALL and _may_mean(name, row):
                 raise InputError(
                     f"trained_on names {name}, which looks like {row}, a row that would be scored: "
                     "spell it as the row is spelt, or leave it out if it is other data"
@@ -82,8 +83,9 @@ def _may_mean(name: str, row: str) -> bool:
     if numbers and row_numbers and numbers != row_numbers:
         return False
     words, row_words = (re.findall(r"[^\W\d_]+", text.lower()) for text in (name, row))
-    letters = "".join(row_words)
     return any(
-        sorted(word) == sorted(letters) or difflib.SequenceMatcher(None, word, letters).ratio() >= _ALIKE
+        sorted(word) == sorted(other) or difflib.SequenceMatcher(None, word, other).ratio() >= _ALIKE
         for word in (*words, "".join(words))
+        for other in (*row_words, "".join(row_words))
+        if word
     )

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import types
 from collections.abc import Iterable, Mapping
 
 import jax
@@ -26,6 +27,11 @@ def resolve(model: object) -> OneModel:
     if not (callable(model) or isinstance(model, Predictions)):
         raise InputError(f"{model!r} is not a predictor, Predictions, or one of {', '.join(BASELINES)}")
     return model
+
+
+def same_model(one: object, other: object) -> bool:
+    # Each mention of a bound method makes a new object.
+    return one is other or (isinstance(one, types.MethodType) and one == other)
 
 
 def reads_neighbours(model: OneModel) -> bool:

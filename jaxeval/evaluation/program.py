@@ -45,7 +45,7 @@ class Program:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._key == other._key
 
-    def __call__(self, constants: Sequence[jax.Array], *arguments: object) -> object:
+    def __call__(self, constants: Sequence[jax.Array | np.ndarray], *arguments: object) -> object:
         run = jaxpr_as_fun(ClosedJaxpr(self._jaxpr, constants))
         return jax.tree.unflatten(self._outputs, run(*jax.tree.leaves(arguments)))
 
@@ -104,7 +104,7 @@ class _Reader:
         if isinstance(value, ClosedJaxpr | Jaxpr):
             self.may_be_cached |= not trusted
             self._write(tuple(map(contents, getattr(value, "consts", ()))))
-            self.read_jaxpr(getattr(value, "jaxpr", value), trusted=trusted)
+            self.read_jaxpr(value.jaxpr if isinstance(value, ClosedJaxpr) else value, trusted=trusted)
         elif isinstance(value, tuple | list):
             self._write(len(value))
             for item in value:

@@ -46,7 +46,7 @@ class ReachableState:
             elif type(found) is random.Random:
                 states.append(found.getstate())
             elif torch and type(found) is torch.Generator:
-                states.append(found.get_state().numpy().tobytes())
+                states.append(torch.Generator.get_state(found).numpy().tobytes())
         return states
 
     def remove_tracers(self) -> bool:

@@ -108,7 +108,9 @@ class Tracer:
         axes = [(self._axis, 1)] if self._axis else None
         try:
             traced, output = jax.make_jaxpr(one_scene, axis_env=axes, return_shape=True)(
-                arrays, jax.tree.map(_one_scene_of, observed), _key_type(jax.config.jax_default_prng_impl)
+                arrays,
+                jax.tree.map(_one_scene_of, observed),
+                _key_type(jax.config.values["jax_default_prng_impl"]),
             )
             program = Program(traced, jax.tree.structure(output))
         except (InputError, UnfitToCompileError):

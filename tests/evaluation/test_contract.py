@@ -152,7 +152,7 @@ def test_a_second_run_and_new_weights_compile_nothing(walkers):
     first = fde(closure(jnp.ones(2)), walkers)
     compiled = loop._step._cache_size()
     assert fde(closure(jnp.ones(2)), walkers) == first
-    assert fde(closure(jnp.full(2, 9.0)), walkers) > first + 40
+    assert fde(closure(9 * jnp.ones(2)), walkers) > first + 40
     assert loop._step._cache_size() == compiled
 
 

@@ -62,8 +62,9 @@ def test_each_row_is_forecast_by_its_own_model(data):
 
 
 def test_one_predictor_over_several_folds_must_say_what_it_saw(data):
+    one = Shifted()
     for call in (jaxeval.evaluate, jaxeval.predict):
-        for model in (Shifted(), dict.fromkeys(ROWS, Shifted())):
+        for model in (one, dict.fromkeys(ROWS, one), {row: one.__call__ for row in ROWS}):
             with pytest.raises(jaxeval.InputError, match=r"leave-one-out.*trained_on=\(\)"):
                 call(model, data)
     assert jaxeval.evaluate(Shifted(2), data, trained_on=()).rows["average"].metrics["ADE"] == pytest.approx(
