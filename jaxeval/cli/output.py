@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jaxeval.comparison.compare import Comparison
     from jaxeval.comparison.estimates import Bootstrap
     from jaxeval.data.store.dataset import Dataset
+    from jaxeval.evaluation.models import Model
     from jaxeval.results.report import Report
 
 _FILE_FLAGS = {
@@ -65,26 +66,26 @@ def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> 
         _bootstrap(values)
 
 
-def deliver(values: flags.FlagValues, name: str, report: "Report", model: object, data: "Dataset") -> None:
+def deliver(values: flags.FlagValues, name: str, report: "Report", model: "Model", data: "Dataset") -> None:
     """Prints one model's results and writes the files that the flags name."""
     report = dataclasses.replace(report, notes=[*report.notes, f"model: {name}"])
     result: Report | Comparison = report
     if _resamples(values):
-        result = compared(values, {name: report})
+        result = _compared(values, {name: report})
         found = result.to_dict()
         further = {"intervals": found["intervals"][name], "bootstrap": found["bootstrap"]}
         report = dataclasses.replace(report, extras={**report.extras, **further})
     show(str(result))
-    write_files(values, result, {name: model}, data, as_json=report)
+    _write_files(values, result, {name: model}, data, as_json=report)
 
 
 def deliver_comparison(
-    values: flags.FlagValues, reports: Mapping[str, "Report"], models: Mapping[str, object], data: "Dataset"
+    values: flags.FlagValues, reports: Mapping[str, "Report"], models: Mapping[str, "Model"], data: "Dataset"
 ) -> None:
     """Compares the reports, prints the result and writes the files that the flags name."""
-    result = compared(values, reports)
+    result = _compared(values, reports)
     show(str(result))
-    write_files(values, result, models, data)
+    _write_files(values, result, models, data)
 
 
 def show(text: str) -> None:
@@ -109,16 +110,16 @@ def _data_inputs(values: flags.FlagValues) -> list[destinations.Input]:
     return [destinations.Input(str(cache_folder()), names, _REPORT_SUFFIXES)]
 
 
-def compared(values: flags.FlagValues, reports: Mapping[str, "Report"]) -> "Comparison":
+def _compared(values: flags.FlagValues, reports: Mapping[str, "Report"]) -> "Comparison":
     from jaxeval.comparison.compare import compare
 
     return compare(reports, **dataclasses.asdict(_bootstrap(values)))
 
 
-def write_files(
+def _write_files(
     values: flags.FlagValues,
     result: "Report | Comparison",
-    models: Mapping[str, object],
+    models: Mapping[str, "Model"],
     data: "Dataset",
     *,
     as_json: "Report | None" = None,

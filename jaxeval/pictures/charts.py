@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +11,7 @@ from jaxeval.comparison.compare import check_signatures
 from jaxeval.comparison.units import per_agent_of
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
+from jaxeval.evaluation.models import Model
 from jaxeval.pictures.forecasts import Calibration, Forecasts
 from jaxeval.pictures.style import axes, by_name, figure_of, label, legend, line_style, new_figure
 from jaxeval.pictures.traits import slicings
@@ -103,13 +103,19 @@ def plot_slices(reports: Reports, data: Dataset, *, key: str | None = None) -> F
 
 
 def plot_calibration(
-    models: Any, data: Dataset, protocol: Any = None, *, seed: int = 0, ax: Axes | None = None
+    models: Model | Mapping[str, Model],
+    data: Dataset,
+    protocol: object = None,
+    *,
+    seed: int = 0,
+    ax: Axes | None = None,
 ) -> Figure:
     """How often a mode ends closest to the truth, against its stated probability, in ten bins.
 
     `models` is what `evaluate` takes, or several by name. On large data it reads an even sample.
     """
-    found = {name: Forecasts(m, data, protocol, seed).calibration() for name, m in by_name(models).items()}
+    named: Mapping[str, Model] = by_name(models)
+    found = {name: Forecasts(model, data, protocol, seed).calibration() for name, model in named.items()}
     if not any(found.values()):
         raise InputError("calibration needs several modes with probabilities")
     return draw_calibration(found, ax)

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping
 from html import escape
-from typing import Any
+from typing import cast
 
 import matplotlib.style
 import numpy as np
@@ -17,6 +17,7 @@ from jaxeval.comparison.exports import reports_of
 from jaxeval.comparison.units import Units, per_agent_of
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError, printable
+from jaxeval.evaluation.models import Model
 from jaxeval.files import StrPath, check_writable, replacing
 from jaxeval.pictures import charts
 from jaxeval.pictures.forecasts import Forecasts
@@ -59,9 +60,9 @@ tr.first { border-top: 1px solid #ccc; }
 def write_page(
     path: StrPath,
     result: Report | Comparison,
-    models: Any,
+    models: Model | Mapping[str, Model],
     data: Dataset,
-    protocol: Any = None,
+    protocol: object = None,
     *,
     seed: int = 0,
 ) -> None:
@@ -79,13 +80,16 @@ def write_page(
     reports = reports_of(result)
     first = next(iter(reports.values()))
     check_data(first, data)
-    models = by_name(models)
+    named: Mapping[str, Model] = by_name(models)
     title = _text(f"{', '.join(filter(None, reports)) or 'Results'} on {data.info.dataset}")
-    if len(reports) == len(models) == 1:  # the title names it, so no legend has to
-        reports, models = {"": first}, {"": next(iter(models.values()))}
-    if missing := [name for name in reports if name not in models]:
+    if len(reports) == 1:  # the title names it, so no legend has to
+        (name,) = reports
+        # Several models under other names are one for each row, as `evaluate` takes them.
+        only = next(iter(named.values())) if len(named) == 1 else named.get(name, cast(Model, named))
+        reports, named = {"": first}, {"": only}
+    if missing := [name for name in reports if name not in named]:
         raise InputError(f"the page needs the model named {missing[0]!r}, to draw its forecasts")
-    forecasts = {name: Forecasts(models[name], data, protocol, seed) for name in reports}
+    forecasts = {name: Forecasts(named[name], data, protocol, seed) for name in reports}
     notes = result.footnotes()
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")

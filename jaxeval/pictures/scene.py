@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
+from jaxeval.evaluation.models import Model
 from jaxeval.forecast import Forecast
 from jaxeval.pictures.forecasts import Forecasts
 from jaxeval.pictures.style import LegendEntry, Style, axes, by_name, figure_of, label, legend, line_style
@@ -26,8 +27,8 @@ _OTHERS: Style = {"color": "0.72", "linewidth": 1}
 def plot_scene(
     data: Dataset,
     index: int,
-    models: Any = None,
-    protocol: Any = None,
+    models: Model | Mapping[str, Model] | None = None,
+    protocol: object = None,
     *,
     agent_id: str | int | None = None,
     seed: int = 0,
@@ -45,7 +46,7 @@ def plot_scene(
         seed: As given to `evaluate`, to draw the samples that it scored.
         ax: Where to draw. The default is a new figure.
     """
-    given = {} if models is None else by_name(models)
+    given: Mapping[str, Model] = {} if models is None else by_name(models)
     forecasts = {name: Forecasts(model, data, protocol, seed) for name, model in given.items()}
     own_figure, ax = ax is None, axes(ax, 5.5, 5.8)
     draw_scene(ax, data, index, forecasts, agent_id)

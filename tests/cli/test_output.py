@@ -86,11 +86,12 @@ def test_no_path_or_link_leads_onto_an_input(monkeypatch, flags, message):
     [
         "benchmark --dataset=eth_ucy --json=cache/eth_ucy/biwi_eth.txt",
         "benchmark --dataset=lcas --data=rec --table=rec/a.csv",
+        "benchmark --predictor=output_model.py:make:far/c.json --json=far/c.json",
         "score --predictions=far --json=far/c.json",
         "score --predictions=~/far/b.csv --table=far/b.csv",
     ],
 )
-def test_the_cache_and_predictions_are_inputs(monkeypatch, command):
+def test_the_cache_weights_and_predictions_are_inputs(monkeypatch, command):
     assert_refused_first(command, "would overwrite", monkeypatch)
 
 

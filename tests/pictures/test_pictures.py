@@ -145,3 +145,10 @@ def test_score_writes_a_page_for_real_data(real_data, tmp_path, dataset, data, p
     outputs = f"--html={tmp_path / 'p.html'}", "--intervals"
     main(["score", f"--dataset={dataset}", f"--protocol={protocol}", *files, *outputs])
     assert {"Error against horizon", "true future", "x (m)"} <= set(Page(tmp_path / "p.html").labels)
+
+
+def test_a_page_takes_a_model_for_each_fold(real_data, tmp_path):
+    data = jaxeval.prepare("eth_ucy", real_data / "eth_ucy")
+    models = dict.fromkeys(data.info.rows, "linear") | {"univ": "constant_velocity"}
+    pictures.write_page(tmp_path / "p.html", jaxeval.evaluate(models, data, per_agent=True), models, data)
+    assert Page(tmp_path / "p.html").labels.count("x (m)") == 6
