@@ -11,6 +11,7 @@ RECORDS = (
         (SPLIT, CONTEXT, MAPS, *UNITRAJ_OPTIONS),
         windows=("unitraj",),
         read_submission=deferred("jaxeval.av2.submissions:read_predictions"),
+        check_submission=deferred("jaxeval.av2.submissions:check_upload"),
     ),
     ProtocolRecord("av2", "Argoverse 2's focal agent"),
     ProtocolRecord("av2_multi_agent", "Argoverse 2's worlds", multi_agent=True),

@@ -7,19 +7,26 @@ probability keep the file's order.
 import dataclasses
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeval.av2.scenarios import PRED_LEN, PRESENT
 from jaxeval.data import unitraj
 from jaxeval.data.catalogue import is_prepared, prepare
 from jaxeval.data.predictions import leaderboard
-from jaxeval.data.predictions.rows import MatchedPredictions, Predictions
+from jaxeval.data.predictions.checks import check_values
+from jaxeval.data.predictions.rows import MatchedPredictions
+from jaxeval.data.predictions.value import SAME_PROBABILITY, Predictions
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.data.tables.parquet import arrow, codes, column_parts, numbers, read_columns
 from jaxeval.errors import InputError
+from jaxeval.limits import probability_tolerance
 from jaxeval.files import StrPath, replacing
+
+if TYPE_CHECKING:
+    from pyarrow import DataType
 
 MAX_MODES = 6
 MAX_ROWS = 20_000_000  # six worlds for every scored track of the training split make about 6 million
@@ -78,11 +85,10 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
         probs=np.take_along_axis(listed, rank, axis=1),
         mode_valid=None if mode_valid.all() else mode_valid,
     )
-    leaderboard.check_finite(predictions)
+    check_values(predictions)
     first_track = _first_of_scene(scenario[rows[:, 0]])
     _check_probabilities(predictions, first_track, _SUM_TOLERANCE)
-    leaderboard.refuse(
-        predictions,
+    predictions.refuse(
         _has_ties(predictions) & (listed != listed[first_track]).any(axis=1),
         "lists its modes in another order than the scene's other agents, and some are equally probable, "
         "so the worlds cannot be paired",
@@ -90,20 +96,29 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
     return predictions
 
 
-def check_submission(path: StrPath, data: Dataset | StrPath, *, multi_agent: bool = False) -> Predictions:
+def check_upload(path: StrPath, data: Dataset, protocol: str) -> None:
+    """What the server demands beyond forecasts that can be scored. UniTraj's windows have no server."""
+    if data.info.windows != "unitraj":
+        leaderboard.require_own_format(path, "a parquet file", "jaxeval.av2.write_submission")
+
+
+def check_submission(
+    path: StrPath, data: Dataset | StrPath, *, multi_agent: bool = False, as_given: bool = False
+) -> Predictions:
     """Raises `InputError` unless the file is a complete, valid submission. It needs no ground truth.
 
     Args:
         path: The parquet file.
         data: The split that it is for: raw scenarios, a prepared folder or a `Dataset`.
         multi_agent: Expect every scored track, and not only the focal ones.
+        as_given: Accept numbers that seem to be in another frame, unit or type.
 
     Returns:
         What the file holds.
     """
     if not isinstance(data, Dataset):
         data = prepare("av2", data, context=None if is_prepared(data) else False)
-    predictions = read_predictions(path, data)
+    predictions = dataclasses.replace(read_predictions(path, data), as_given=as_given)
     MatchedPredictions(predictions, data.select(multi_agent=multi_agent))
     return predictions
 
@@ -112,10 +127,10 @@ def write_submission(
     path: StrPath,
     predictions: Predictions | None = None,
     *,
-    scenario_id: Any = None,
-    track_id: Any = None,
-    positions: Any = None,
-    probs: Any = None,
+    scenario_id: ArrayLike | None = None,
+    track_id: ArrayLike | None = None,
+    positions: ArrayLike | None = None,
+    probs: ArrayLike | None = None,
 ) -> None:
     """Writes a single- or multi-agent submission, from what `jaxeval.predict` returns or from arrays.
 
@@ -134,9 +149,7 @@ def write_submission(
     arrays = {"scenario_id": scenario_id, "track_id": track_id, "positions": positions, "probs": probs}
     predictions = leaderboard.to_write(path, predictions, arrays, steps=PRED_LEN, max_modes=MAX_MODES)
     if predictions.frame is not None:
-        leaderboard.refuse(
-            predictions, predictions.frame != PRESENT, f"is not predicted from timestep {PRESENT}"
-        )
+        predictions.refuse(predictions.frame != PRESENT, f"is not predicted from timestep {PRESENT}")
     counted = predictions.counted_modes
     probs = _distinct_probabilities(predictions)
     track, mode = np.nonzero(counted)
@@ -154,14 +167,13 @@ def write_submission(
 
 def _distinct_probabilities(predictions: Predictions) -> np.ndarray:
     assert predictions.probs is not None
-    counted, narrow = predictions.counted_modes, predictions.probs.dtype.itemsize < 4
+    counted = predictions.counted_modes
     probs = np.where(counted, predictions.probs.astype(np.float64), 0)
     first_track = _first_of_scene(predictions.recording)
     # A model that computes a world's probability once for each agent may round it differently each time.
-    probs = np.where(np.abs(probs - probs[first_track]) <= 1e-6, probs[first_track], probs)
+    probs = np.where(np.abs(probs - probs[first_track]) <= SAME_PROBABILITY, probs[first_track], probs)
     predictions = dataclasses.replace(predictions, probs=probs)
-    # bfloat16 rounds each probability by up to 0.4%.
-    _check_probabilities(predictions, first_track, 0.02 if narrow else 1e-3)
+    _check_probabilities(predictions, first_track, probability_tolerance(probs))
     place = np.argsort(_by_probability(probs, counted), axis=1)
     tied = _has_ties(predictions)[:, None] & counted
     probs = probs + np.where(tied, (MAX_MODES - 1 - place) * _TIE_BREAK, 0)
@@ -184,28 +196,26 @@ def _first_of_scene(scene: np.ndarray) -> np.ndarray:
     return first[inverse]
 
 
-def _check_probabilities(predictions: Predictions, first_track: np.ndarray, tolerance: float) -> None:
+def _check_probabilities(predictions: Predictions, first_track: np.ndarray, tolerance: float | np.ndarray) -> None:
     probs, counted = predictions.probs, predictions.counted_modes
     assert probs is not None
-    leaderboard.refuse(
-        predictions,
+    predictions.refuse(
         ((probs < 0) | (probs > 1)).any(axis=1),
         "has probabilities outside 0 to 1: logits and log-probabilities need a softmax",
     )
     total = probs.sum(axis=1)
     off = ~np.isclose(1, total, rtol=tolerance)
-    leaderboard.refuse(predictions, off, f"has probabilities that sum to {total[off.argmax()]:.6g}, not 1")
-    leaderboard.refuse(
-        predictions,
+    predictions.refuse(off, f"has probabilities that sum to {total[off.argmax()]:.6g}, not 1")
+    predictions.refuse(
         ((probs != probs[first_track]) | (counted != counted[first_track])).any(axis=1),
         "has other probabilities than the scene's first agent: a world has one, repeated for each agent",
     )
 
 
-def _check_type(name: str, kind: Any, path: StrPath) -> None:
+def _check_type(name: str, kind: "DataType", path: StrPath) -> None:
     types, inner = arrow().types, getattr(kind, "value_type", None)
 
-    def is_number(kind: Any) -> bool:
+    def is_number(kind: "DataType") -> bool:
         return types.is_floating(kind) or types.is_integer(kind)
 
     if name in _IDS:

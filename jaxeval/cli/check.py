@@ -1,7 +1,5 @@
 """`jaxeval check`: is this file a complete, valid submission for this split?"""
 
-from pathlib import Path
-
 from absl import flags
 
 from jaxeval.cli import data_flags, options, prediction_flags
@@ -15,16 +13,10 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from jaxeval.data.predictions.rows import MatchedPredictions
+    from jaxeval.data.prediction_files import check_predictions
 
     path = options.required(values, "predictions")
-    if values.dataset == "waymo":  # the upload's description of the method is checked too
-        from jaxeval.waymo import check_submission
-
-        check_submission(path, Path(options.required(values, "data")))
-    else:
-        data = data_flags.load(values, context=False).select(multi_agent=values.protocol == "av2_multi_agent")
-        MatchedPredictions(
-            prediction_flags.read(values, path, data), data, neighbours=data.info.protocol == "trajnetpp"
-        )
-    print(printable(f"{path} is complete and valid"))
+    data = data_flags.load(values, context=False)
+    remarks = check_predictions(path, prediction_flags.read(values, path, data), data, values.protocol)
+    verdict = f"{path} is valid but not complete." if remarks else f"{path} is complete and valid"
+    print(printable(" ".join([verdict, *remarks])))

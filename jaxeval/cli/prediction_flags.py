@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 if TYPE_CHECKING:
-    from jaxeval.data.predictions.rows import Predictions
+    from jaxeval.data.predictions.value import Predictions
     from jaxeval.data.store.dataset import Dataset
 
 
 def define(values: flags.FlagValues) -> None:
     """Every command that reads predictions calls this."""
+    as_given = "Take the predictions as they are, even if they seem to be in another frame, unit or type."
+    flags.DEFINE_bool("as_given", False, as_given, values)
 
 
 def read(values: flags.FlagValues, path: str, data: "Dataset") -> "Predictions":
     from jaxeval.data.prediction_files import read_predictions
 
-    return read_predictions(path, data)
+    return read_predictions(path, data, as_given=values.as_given)

@@ -71,6 +71,7 @@ class ProtocolRecord:
         windows: The windows that it needs, from a data set that has a choice of them.
         multi_agent: It also scores the agents whose role is `Role.SECONDARY`.
         neighbours: It reads forecasts for unscored agents.
+        joint_form: The protocol that takes its place for forecasts that say they are joint.
     """
 
     kind: ClassVar[str] = "protocol"
@@ -80,6 +81,7 @@ class ProtocolRecord:
     windows: str | None = None
     multi_agent: bool = False
     neighbours: bool = False
+    joint_form: str | None = None
 
 
 SPLIT = Option("split", str, "train, val or test.")

@@ -1,6 +1,7 @@
 """What the evaluation loop needs from a benchmark, and how a protocol provides it."""
 
 import dataclasses
+import math
 import typing
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxeval.data.predictions.value import SAME_PROBABILITY
 from jaxeval.data.scenes import Info
 from jaxeval.data.store.batch import Batch
 from jaxeval.errors import InputError
@@ -22,6 +24,10 @@ from jaxeval.protocols.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Tally
 from jaxeval.results.report import ALL, AVERAGE, Report, Row
 
 _ROW = "row"
+_NO_COL_I = (
+    "Col-I has no value, as it is -1 in the official evaluator, because some neighbours have no forecast. "
+    "`jaxeval check` names the first."
+)
 
 
 class Scores(NamedTuple):
@@ -138,23 +144,30 @@ class ProtocolScorer:
     def score(self, forecast: Forecast, inputs: dict[str, Any]) -> Scores:
         arrays = {**inputs, **forecast._asdict()}
         pred, groups, tracked = (arrays.pop(name) for name in ("positions", "groups", "tracked"))
-        if self.context and forecast.mode_valid is None:  # as TrajNet++'s baselines choose neighbours
-            arrays["mode_valid"] = jnp.broadcast_to(tracked[..., None], pred.shape[:3])
-        for name in ("probs", "mode_valid") if self.protocol.joint else ():
+        for name in ("probs", "mode_valid") if self.protocol.joint else ("mode_valid",):
             check_shape(name, arrays[name], pred.shape[:3], f"positions of shape {pred.shape}")
+        if self.context:
+            pred, arrays["mode_valid"] = _with_neighbours(forecast, tracked, inputs["valid"].any(axis=-1))
+        for name in ("probs", "mode_valid") if self.protocol.joint else ():
             arrays[name] = _per_world(arrays[name], inputs["valid"].any(axis=-1))
         measured = self.protocol.measure(pred, **arrays)
         per_agent = {}
         for key, metric in measured.metrics.items():
             value = jnp.where(metric.valid, metric.value, jnp.nan)
             per_agent[key] = jnp.broadcast_to(value.reshape(len(value), -1), measured.scored.shape)
-        shared = " and be the same for all of a scene's agents" * self.protocol.joint
+        shared = " and be the same for all of a scene's agents" if self.protocol.joint else ""
         faults = {
             "has a forecast that is not finite": measured.counters[NON_FINITE],
             f"has invalid probabilities: {self.protocol.probability_rule}{shared}": measured.counters[
                 INVALID_PROBS
             ],
         }
+        if forecast.scales is not None:
+            unsound = ~(forecast.scales >= 0).all(axis=-1) & inputs["valid"][:, :, None]
+            if forecast.mode_valid is not None:
+                unsound &= forecast.mode_valid.astype(bool)[..., None]
+            fault = "has scales that are negative or NaN: give standard deviations, not their logarithms"
+            faults[fault] = unsound.any(axis=(2, 3))
         return Scores(
             Tally.of(plan.layout(self.protocol, *pred.shape[2:4]), measured, groups), None, faults, per_agent
         )
@@ -173,7 +186,42 @@ class ProtocolScorer:
             plan.signature_fields(self.protocol),
             everything.agents + everything.counters.get(LEFT_OUT, 0),
         )
-        return dataclasses.replace(report, fields=fields, rows=rows | slices, notes=notes), seen
+        rows |= slices
+        if withheld := _withheld_keys(everything):
+            rows = {name: _without_values(row, withheld) for name, row in rows.items()}
+            notes.append(_NO_COL_I)
+        return dataclasses.replace(report, fields=fields, rows=rows, notes=notes), seen
+
+
+def _with_neighbours(forecast: Forecast, tracked: Array, scored: Array) -> tuple[Array, Array]:
+    """The positions and the mask of modes, in which each neighbour has a first mode.
+
+    As in TrajNet++'s baselines, a neighbour needs a forecast if it is `tracked`. One that needs none and has
+    none is NaN, for absent, and one that was left out is infinite.
+    """
+    positions, mode_valid = forecast.positions, forecast.mode_valid
+    if mode_valid is None:
+        mode_valid = jnp.broadcast_to(tracked[..., None], positions.shape[:3])
+    mode_valid = mode_valid.astype(bool)
+    filled = (~scored & ~mode_valid[..., 0])[..., None] & (jnp.arange(positions.shape[2]) == 0)[None, None]
+    filler = jnp.where(tracked, jnp.inf, jnp.nan)[..., None, None, None]
+    return jnp.where(filled[..., None, None], filler, positions), mode_valid | filled
+
+
+def _withheld_keys(everything: Row) -> list[str]:
+    """Col-I at each horizon, if it is NaN though the primary's forecasts gave Col-II a value."""
+    metrics = everything.metrics
+    if math.isnan(metrics.get("Col-I", 0)) and not math.isnan(metrics["Col-II"]):
+        return [key for key in metrics if key.partition("@")[0] == "Col-I"]
+    return []
+
+
+def _without_values(row: Row, keys: Sequence[str]) -> Row:
+    metrics, counts = (
+        {**row.metrics, **dict.fromkeys(keys, math.nan)},
+        {**row.counts, **dict.fromkeys(keys, 0)},
+    )
+    return dataclasses.replace(row, metrics=metrics, counts=counts)
 
 
 def _per_world(per_agent: Array | None, scored: Array) -> Array | None:
@@ -183,5 +231,5 @@ def _per_world(per_agent: Array | None, scored: Array) -> Array | None:
     if per_agent.dtype == bool:
         return (per_agent | ~scored[..., None]).all(axis=1)
     first = take_along(per_agent, scored.argmax(axis=1), 1)
-    agree = (jnp.abs(per_agent - first[:, None]) <= 1e-6) | ~scored[..., None]
+    agree = (jnp.abs(per_agent - first[:, None]) <= SAME_PROBABILITY) | ~scored[..., None]
     return jnp.where(agree.all(axis=1), first, jnp.nan)

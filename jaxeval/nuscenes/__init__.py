@@ -1,5 +1,6 @@
 """The nuScenes prediction challenge: its ground truth and its submissions."""
 
-from jaxeval.nuscenes.submissions import read, read_predictions, write_submission
+from jaxeval.nuscenes.ground_truth import read
+from jaxeval.nuscenes.submissions import read_predictions, write_submission
 
 __all__ = ["read", "read_predictions", "write_submission"]

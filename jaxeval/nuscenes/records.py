@@ -9,6 +9,7 @@ RECORDS = (
         "nuScenes",
         deferred("jaxeval.nuscenes:read"),
         read_submission=deferred("jaxeval.nuscenes.submissions:read_predictions"),
+        check_submission=deferred("jaxeval.nuscenes.submissions:check_upload"),
         resampling=Resampling.AGENT,
     ),
     ProtocolRecord("nuscenes", "nuScenes' prediction challenge"),

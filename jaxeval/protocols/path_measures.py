@@ -1,6 +1,6 @@
 """The metrics that read whole paths: collisions, headings and likelihoods."""
 
-from typing import Any
+from typing import Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -52,7 +52,7 @@ def collision_rate(top: Top) -> tuple[Masked, ...]:
     counter="steps_with_no_heading",
     needs="last_position",
 )
-def heading(top: Top) -> tuple[Any, ...]:
+def heading(top: Top) -> tuple[Masked | Array, ...]:
     errors, inputs = top.errors, top.errors.inputs
     by_step = heading_error(
         top.best_path,
@@ -86,17 +86,17 @@ def _kde(errors: Errors, samples: int | None, sign: int) -> tuple[Masked, Array]
     counter="steps_with_singular_samples",
     samples=True,
 )
-def kde_nll(top: Top) -> tuple[Any, ...]:
+def kde_nll(top: Top) -> tuple[Masked | Array, ...]:
     return _kde(top.errors, None, -1)
 
 
-def _mixture(top: Top, family: Any) -> tuple[Masked, ...]:
+def _mixture(top: Top, family: Literal["gaussian", "laplace"]) -> tuple[Masked, ...]:
     errors, inputs = top.errors, top.errors.inputs
     if inputs.scales is None:
         raise InputError(f"{family}_nll needs the forecast's scales")
     probs = jnp.broadcast_to(errors.weights, inputs.pred.shape[:-2])
-    options = {"scales": inputs.scales, "probs": probs, "mode_valid": _mode_valid(errors), "family": family}
-    return (errors.marked(mixture_nll(inputs.pred, inputs.target, errors.valid, **options)),)
+    options = {"scales": inputs.scales, "probs": probs, "mode_valid": _mode_valid(errors)}
+    return (errors.marked(mixture_nll(inputs.pred, inputs.target, errors.valid, family=family, **options)),)
 
 
 @measure(Metric("Gaussian-NLL", "nats", "negated log density of the true path, per step"))
@@ -116,7 +116,11 @@ def laplace_nll(top: Top) -> tuple[Masked, ...]:
     pairs=True,
 )
 def neighbour_collisions(top: Top) -> tuple[Masked, ...]:
-    """For the scene's first scored agent, the primary. A neighbour's NaN points stand for its absence."""
+    """For the scene's first scored agent, the primary. A neighbour's NaN points stand for its absence.
+
+    Leaving a neighbour out must not earn a better Col-I, so it makes that NaN, as it makes the official value
+    -1. A neighbour is left out if its first mode is all infinite, or is masked though its truth is known.
+    """
     errors, inputs = top.errors, top.errors.inputs
     assert inputs.target_valid is not None
     primary, first = errors.scored.argmax(axis=-1), inputs.pred[..., 0, :, :]
@@ -128,10 +132,13 @@ def neighbour_collisions(top: Top) -> tuple[Masked, ...]:
         (first, jnp.broadcast_to((others & predicted)[..., None], first.shape[:-1])),
         (inputs.target, others[..., None] & inputs.target_valid),
     )
-    collided = (
-        path_collision(path, valid, *n, threshold_m=errors.rules.collision_threshold_m) for n in neighbours
+    with_predicted, with_true = (
+        path_collision(path, valid, *n, threshold_m=errors.rules.collision_threshold_m).value
+        for n in neighbours
     )
-    return tuple(errors.marked(Masked(100 * c.value[..., None], ~others)) for c in collided)
+    left_out = jnp.where(predicted, jnp.isinf(first).all(axis=(-2, -1)), inputs.target_valid.any(axis=-1))
+    with_predicted = jnp.where((others & left_out).any(axis=-1), jnp.nan, with_predicted)
+    return tuple(errors.marked(Masked(100 * hit[..., None], ~others)) for hit in (with_predicted, with_true))
 
 
 @measure(
@@ -140,5 +147,5 @@ def neighbour_collisions(top: Top) -> tuple[Masked, ...]:
     counter="steps_with_singular_first_50_samples",
     samples=True,
 )
-def log_likelihood(top: Top) -> tuple[Any, ...]:
+def log_likelihood(top: Top) -> tuple[Masked | Array, ...]:
     return _kde(top.errors, _TRAJNET_SAMPLES, 1)

@@ -11,7 +11,8 @@ RECORDS = (
         UNITRAJ_OPTIONS,
         windows=("unitraj",),
         read_submission=deferred("jaxeval.waymo.files.submissions:read_predictions"),
+        check_submission=deferred("jaxeval.waymo.files.submissions:check_upload"),
     ),
-    ProtocolRecord("waymo", "Waymo's motion challenge"),
+    ProtocolRecord("waymo", "Waymo's motion challenge", joint_form="waymo_interaction"),
     ProtocolRecord("waymo_interaction", "Waymo's interaction challenge"),
 )

@@ -8,6 +8,7 @@ import pytest
 import jaxeval
 from jaxeval.av2 import check_submission, read_predictions, write_submission
 from tests.av2.samples import PROBS, forecast_arrays, submission_rows, write_rows, write_split
+from tests.data.predictions.helpers import refusal
 
 TIED = np.array([0.1, 0.2, 0.2, 0.1, 0.2, 0.2])
 
@@ -181,3 +182,22 @@ def test_av2_loads_what_is_written_with_its_worlds_paired(path, dtype):
         order, (found, trajectories) = np.argsort(-given, kind="stable"), loaded[f"s{n}"]
         np.testing.assert_allclose(found, given[order] / given.sum(), 0, 1e-10)
         np.testing.assert_array_equal([trajectories[track] for track in "012"], worlds[:, order])
+
+
+def test_the_writer_takes_tensors_that_can_hold_the_coordinates(arrays, data, path):
+    torch = pytest.importorskip("torch")
+    positions = torch.tensor(arrays["positions"], requires_grad=True)
+    probs = torch.tensor(arrays["probs"], requires_grad=True).bfloat16()
+    write_submission(path, **arrays | {"positions": positions, "probs": probs})
+    written = check_submission(path, data, multi_agent=True)
+    np.testing.assert_array_equal(written.positions, arrays["positions"][:, np.argsort(-PROBS)])
+    np.testing.assert_allclose(written.probs[0], np.sort(PROBS)[::-1], rtol=0.01)
+    with pytest.raises(jaxeval.InputError, match="bfloat16 positions cannot hold"):
+        write_submission(path, **arrays | {"positions": positions.bfloat16()})
+
+
+def test_an_npz_is_no_submission(arrays, split, path):
+    write_submission(path, **arrays)
+    jaxeval.write_predictions(npz := path.with_suffix(".npz"), read_predictions(path))
+    flags = "--dataset=av2", f"--data={split}", "--protocol=av2_multi_agent"
+    assert "convert it with jaxeval.av2.write_submission" in refusal("check", *flags, f"--predictions={npz}")

@@ -87,6 +87,13 @@ def test_npz_round_trip(tmp_path, data, full):
         write_predictions(tmp_path / "p.csv", full)
 
 
+def test_an_npz_keeps_the_stride_and_that_agents_were_predicted_together(tmp_path, data, full):
+    sparse = Predictions("p", full.recording, full.frame, full.agent_id, full.positions[:, :, 1::2], stride=2, joint=True)
+    write_predictions(tmp_path / "p.npz", sparse)
+    found = read_predictions(tmp_path / "p.npz", data)
+    assert (found.stride, found.joint, found.positions.shape[2]) == (2, True, 2)
+
+
 def test_one_mode_and_one_recording_may_be_left_unsaid(tmp_path, data, full):
     path = saved(
         tmp_path,
@@ -150,10 +157,13 @@ def test_declared_sizes_are_checked_before_anything_is_unpacked(tmp_path, data):
     packed = saved(
         tmp_path, agent_id=np.zeros(10**6, np.int8), positions=np.zeros((10**6, STEPS, 2), np.int8)
     )
+    many_modes = np.zeros((5000, 100, STEPS, 2), np.int8)
+    np.savez_compressed(tmp_path / "modes.npz", agent_id=np.zeros(5000, np.int8), positions=many_modes)
     tracemalloc.start()
     for path, message in (
         (tmp_path / "lying.npz", "declares the shape"),
         (packed, "predicts 1,000,000 agents"),
+        (tmp_path / "modes.npz", "predicts 5,000 agents, and the data scores 6"),
     ):
         with pytest.raises(InputError, match=message):
             read_predictions(path, data)
@@ -225,7 +235,7 @@ def with_nan(predictions):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda p: take(p, [0, 2, 3, 4, 5]), "no prediction for agent 600 of scene tracks at frame 1"),
+        (lambda p: take(p, [0, 2, 3, 4, 5]), "no prediction for agent 600 of scene tracks at frame 1.*--windows"),
         (
             lambda p: take(p, [0, 0, 1, 2, 3, 4, 5]),
             "predicts agent 7 of scene tracks at frame 1 more than once",
@@ -239,7 +249,9 @@ def with_nan(predictions):
             lambda p: Predictions("p", p.recording, p.frame, p.agent_id, p.positions[:, :, 1:]),
             "3 steps, expected 4",
         ),
-        (with_nan, "positions of agent 600 of scene tracks at frame 1 are not finite"),
+        (with_nan, "agent 600 of scene tracks at frame 1 has positions that are not finite"),
+        (lambda p: dataclasses.replace(p, scales=-p.scales), "agent 7 .* has negative scales"),
+        (lambda p: dataclasses.replace(p, mode_valid=np.ones((6, 3), bool)), r"mode_valid has shape \(6, 3\)"),
         (lambda p: dataclasses.replace(p, mode_valid=np.tri(6, 5, -1, bool)), "agent 7 .* has no valid mode"),
         (lambda p: dataclasses.replace(p, positions=p.positions - [4e6, 5e5]), "probably in a local frame"),
     ],

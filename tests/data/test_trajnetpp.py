@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -10,6 +11,8 @@ from jaxeval.data.prediction_files import read_predictions
 from jaxeval.data.predictions.rows import MatchedPredictions, Predictions
 from jaxeval.data.tables.ndjson import read_ndjson
 from tests.data.helpers import agents_of, walk, write
+from jaxeval.cli.main import main
+from tests.data.predictions.helpers import refusal
 
 FRAMES = range(100, 310, 10)
 TRACKS = walk(5, FRAMES) + walk(2, FRAMES[:3]) + walk(3, FRAMES[8:15]) + walk(4, FRAMES[9:]) + walk(9, FRAMES)
@@ -205,3 +208,76 @@ def test_the_official_evaluators_values(real_data, case, true_file, keys):
         abs=1e-4,
         rel=0,
     )
+
+
+def official_col_i(true_file, submission):
+    """The evaluator's rule over its own reader and collision test: -1 unless all neighbours have rows."""
+    tools = pytest.importorskip("trajnetplusplustools")
+    scenes = (tools.Reader(path, scene_type="paths").scenes() for path in (true_file, submission))
+    collided = []
+    for (number, true_paths), (_, paths) in zip(*scenes, strict=True):
+        own = [rows for path in paths if (rows := [row for row in path if row.scene_id == number])]
+        if len(own) != sum(path[0].frame < true_paths[0][9].frame for path in true_paths):
+            return -1
+        primary, *others = ([row for row in path if row.prediction_number == 0] for path in own)
+        collided.append(any(tools.metrics.collision(primary, other) for other in others))
+    return 100 * np.mean(collided)
+
+
+def test_the_official_evaluator_gives_what_is_written_our_col_i(real_data, tmp_path):
+    true_file = real_data / "trajnetpp/biwi_hotel.ndjson"
+    data = jaxeval.prepare("trajnetpp", true_file)
+    predictions = jaxeval.predict("constant_velocity", data)
+    trajnetpp.write_predictions(path := tmp_path / "p.ndjson", predictions, data)
+    assert official_col_i(true_file, path) == pytest.approx(8.7336, abs=1e-4)
+    for model in ("constant_velocity", predictions, read_predictions(path, data)):
+        assert jaxeval.evaluate(model, data).rows["all"].metrics["Col-I"] == pytest.approx(8.7336, abs=1e-4)
+
+
+@pytest.mark.parametrize(("left_out", "col_i"), [(None, 100), (2, -1), (3, -1)])
+def test_leaving_out_a_neighbour_leaves_col_i_without_a_value(tmp_path, capsys, left_out, col_i):
+    """Agents 1 and 2 meet head on. Agent 3 is gone before the present. Agent 4 is alone in its scene."""
+    rows = [(f, agent, sign * (f - 240) / 20, 0.1) for agent, sign in ((1, 1), (2, -1)) for f in FRAMES]
+    rows += [(100, 3, 4.0, 4.0), *((f + 500, 4, f / 20, 0.1) for f in FRAMES)]
+    scenes = [scene(7, 1), scene(0, 4, s=600, e=800, tag=[1, []])]
+    true_file = truth(tmp_path / "a.ndjson", scenes, rows)
+    future = [row for row in rows if row[0] % 500 >= 190] + [(f, 3, np.nan, np.nan) for f in FRAMES[9:]]
+    tracks = [track(row, prediction_number=0, scene_id=0 if row[1] == 4 else 7) for row in future if row[1] != left_out]
+    path = ndjson(tmp_path / "p.ndjson", [*scenes, *tracks])
+    data = jaxeval.prepare("trajnetpp", true_file)
+    predictions = read_predictions(path, data)
+    trajnetpp.write_predictions(again := tmp_path / "q.ndjson", predictions, data)
+    assert official_col_i(true_file, path) == official_col_i(true_file, again) == (50 if col_i > 0 else -1)
+
+    report = jaxeval.evaluate(predictions, data, per_agent=True)
+    found = [report.rows[name].metrics["Col-I"] for name in ("tag/interacting", "tag/static")]
+    np.testing.assert_equal(found, [col_i, 0] if col_i > 0 else [np.nan] * 2)
+    assert report.rows["all"].metrics["Col-II"] == 50
+    assert ("Col-I has no value" in str(report)) == (col_i < 0)
+    main(["check", "--dataset=trajnetpp", f"--data={true_file}", f"--predictions={again}"])
+    assert (f"no forecast, such as agent {left_out} of scene a/7" in capsys.readouterr().out) == (col_i < 0)
+
+    in_memory = jaxeval.evaluate(dataclasses.replace(predictions, lists_absent=False), data)
+    assert np.isnan(in_memory.rows["all"].metrics["Col-I"]) == (left_out == 2)
+
+
+def test_check_wants_the_true_scene_lines_in_their_order(tmp_path):
+    flags = "check", "--dataset=trajnetpp", f"--data={truth(tmp_path / 'a.ndjson')}"
+    for scenes in ([], [scene(1, 9), scene(0, 5)]):
+        path = ndjson(tmp_path / "p.ndjson", [*scenes, *forecasts()])
+        assert "needs a scene line for each of the 2" in refusal(*flags, f"--predictions={path}")
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_test_files_scenes_may_overlap(real_data, tmp_path, repeats):
+    true_file = real_data / "trajnetpp/biwi_hotel.ndjson"
+    items = [json.loads(line) for line in true_file.read_text().splitlines()]
+    scenes, tracks = ([item for item in items if kind in item] for kind in ("scene", "track"))
+    frames = np.array([item["track"]["f"] for item in tracks])
+    starts = np.array([[item["scene"]["s"]] for item in scenes])
+    rows = np.nonzero((frames >= starts) & (frames < starts + 90))[1]
+    path = ndjson(tmp_path / "biwi_hotel.ndjson", scenes + [tracks[i] for i in (rows if repeats else np.unique(rows))])
+    test, whole = (jaxeval.prepare("trajnetpp", file) for file in (path, true_file))
+    assert (len(test), test.info.has_future) == (229, False)
+    assert not any(batch.target_valid.any() for batch in test.batches(256))
+    np.testing.assert_equal(*([batch.observed for batch in data.batches(256)] for data in (test, whole)))

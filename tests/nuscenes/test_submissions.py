@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -6,6 +8,8 @@ import pytest
 import jaxeval
 from jaxeval.data.predictions.rows import MatchedPredictions
 from jaxeval.nuscenes import read_predictions, write_submission
+from jaxeval.cli.main import main
+from tests.data.predictions.helpers import refusal
 
 FUTURE = [[1500.0 + step, 900.0] for step in range(12)]
 GOOD = {"instance": "a", "sample": "s", "prediction": [FUTURE] * 2, "probabilities": [0.7, 0.3]}
@@ -62,3 +66,28 @@ def test_a_faulty_submission_is_refused(tmp_path, entries, fault):
 def test_faulty_ground_truth_is_refused(tmp_path, truth, fault):
     with pytest.raises(jaxeval.InputError, match=fault):
         jaxeval.prepare("nuscenes", saved(tmp_path / "truth.json", truth))
+
+
+def test_the_upload_is_a_zip_in_both_directions(tmp_path):
+    truth = saved(tmp_path / "truth.json", {"a_s": FUTURE, "b_s": FUTURE})
+    with zipfile.ZipFile(tmp_path / "in.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__MACOSX/run/._ours.json", "\0")
+        archive.writestr("run/ours.json", json.dumps([GOOD, OTHER]))
+    predictions = read_predictions(tmp_path / "in.zip")
+    write_submission(tmp_path / "out.zip", predictions)
+    with zipfile.ZipFile(tmp_path / "out.zip", "a") as archive:
+        assert json.loads(archive.read("submission.json")) == [GOOD, OTHER]
+        archive.writestr("second.json", "[]")
+    jaxeval.write_predictions(tmp_path / "p.npz", predictions)
+    check = ["check", "--dataset=nuscenes", f"--data={truth}"]
+    main([*check, f"--predictions={tmp_path / 'in.zip'}"])
+    assert "holds 2 .json files" in refusal(*check, f"--predictions={tmp_path / 'out.zip'}")
+    assert "is not a submission" in refusal(*check, f"--predictions={tmp_path / 'p.npz'}")
+
+
+def test_ground_truth_with_no_history_still_tells_a_local_frame(real_data):
+    data = jaxeval.prepare("nuscenes", real_data / "nuscenes/ground_truth.json")
+    given = read_predictions(real_data / "nuscenes/predictions.json")
+    MatchedPredictions(given, data)
+    with pytest.raises(jaxeval.InputError, match="in a local frame"):
+        MatchedPredictions(dataclasses.replace(given, positions=given.positions - given.positions[:, :1, :1]), data)

@@ -1,6 +1,7 @@
 """From files to a report: the reader, the store, the evaluation loop and the command line."""
 
 import dataclasses
+import functools
 import json
 import os
 import subprocess
@@ -27,6 +28,7 @@ from tests.waymo.helpers import (
     INDICES,
     MASK,
     PRED,
+    SCORE,
     TRACKS,
     TYPES,
     VALID,
@@ -44,6 +46,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def write_files(folder, arrays, *, as_example=False):
+    """A submission holds the six modes that count."""
+    arrays = arrays | {name: arrays[name][:, :, :6] for name in (PRED, SCORE)}
     messages = synthetic.scenario_messages(arrays)
     if as_example:
         messages = (example_message(arrays, number) for number in range(len(arrays[PRED])))
@@ -129,6 +133,7 @@ def test_the_command_line_on_three_devices_matches_the_arrays(tmp_path, members,
 
 def test_batch_size_and_settings(tmp_path):
     arrays = rough_arrays(6, 10)
+    arrays[SCORE] = -np.sort(-arrays[SCORE])
     config = MotionConfig(max_predictions=2)
     report = score(*write_files(tmp_path, arrays), protocol=config, batch_size=3)
     assert_tables(cells(report), motion_metrics(**arrays, config=config))
@@ -174,6 +179,38 @@ def test_a_pair_is_scored_and_submitted_together(tmp_path):
     with pytest.raises(InputError, match=r"objects \[1000\] to predict: the interaction challenge"):
         alone = jaxeval.prepare("waymo", write_files(tmp_path, straight_road())[0])
         jaxeval.evaluate("constant_velocity", alone, "waymo_interaction")
+
+
+def test_a_predictor_whose_best_mode_would_be_dropped_is_refused(tmp_path):
+    def fan(observed, steps, key, probs, mode_valid=None):
+        """Mode k ends 7 - k metres to the side."""
+        ahead = np.arange(1, steps + 1)[:, None] * np.array([1.25, 0], np.float32)
+        aside = np.arange(7, -1, -1)[:, None, None] * np.array([0, 1], np.float32)
+        positions = observed.position[:, :, None, -1:] + (ahead + aside)[None, None]
+        mode_valid = None if mode_valid is None else np.broadcast_to(mode_valid, positions.shape[:3])
+        return jaxeval.Forecast(positions, np.broadcast_to(probs, positions.shape[:3]), mode_valid=mode_valid)
+
+    def min_ade(strict=True, **arrays):
+        report = jaxeval.evaluate(functools.partial(fan, **arrays), data, strict=strict)
+        return report.rows["all"].metrics["min_ade"]
+
+    data, rising = jaxeval.prepare("waymo", write_files(tmp_path, straight_road())[0]), np.arange(8) / 28
+    with pytest.raises(InputError, match=r"agent 1000 .* beyond the first 6 that outranks"):
+        min_ade(probs=rising)
+    assert np.isnan(min_ade(probs=rising, strict=False))
+    assert min_ade(probs=rising[::-1]) == pytest.approx(2)
+    assert min_ade(probs=rising, mode_valid=np.arange(8) >= 2) == pytest.approx(0, abs=1e-5)
+
+
+def test_float16_cannot_hold_a_submissions_coordinates(real_data, tmp_path):
+    data = jaxeval.prepare("waymo", real_data / "waymo/real/scenarios")
+    exact = read_predictions(real_data / "waymo/real/two_scenarios_submission.binproto")
+    narrow = exact.positions.astype(np.float16)
+    with pytest.raises(InputError, match="float16 positions cannot hold"):
+        write_submission(tmp_path / "s", dataclasses.replace(exact, positions=narrow), METHOD)
+    write_submission(tmp_path / "s", dataclasses.replace(exact, positions=narrow.astype(np.float32)), METHOD)
+    with pytest.raises(InputError, match="float16 positions cannot hold"):
+        jaxeval.evaluate(read_predictions(tmp_path / "s"), data)
 
 
 def test_a_failed_predictor_is_named_or_counted(tmp_path):

@@ -1,18 +1,39 @@
-"""What the Argoverse 2 and nuScenes submission files have in common: ranked modes for each agent."""
+"""What the benchmarks' submission files have in common: ranked modes for each agent."""
 
 import dataclasses
-from typing import Any
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.predictions.checks import check_declared_type, check_values
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 from jaxeval.limits import check_limit
 
+COMMON_SUFFIXES = (".npz", ".csv", ".tsv")  # of the formats that serve every data set, and no server
+
+_AnyArray = TypeVar("_AnyArray")
+
+
+def require_own_format(path: StrPath, expected: str, writer: str) -> None:
+    """Refuses a file that jaxeval can score but that the benchmark's server cannot read."""
+    if Path(path).suffix.lower() in COMMON_SUFFIXES:
+        raise InputError(
+            f"{path} can be scored here but is not a submission, since the server takes {expected}: "
+            f"convert it with {writer}"
+        )
+
 
 def to_write(
-    path: StrPath, predictions: Predictions | None, arrays: dict[str, Any], *, steps: int, max_modes: int
+    path: StrPath,
+    predictions: Predictions | None,
+    arrays: dict[str, ArrayLike | None],
+    *,
+    steps: int,
+    max_modes: int,
 ) -> Predictions:
     """Checked predictions with text ids and probabilities, from either form that a writer takes.
 
@@ -24,29 +45,23 @@ def to_write(
     if any(plain) if predictions is not None else not all(plain[:3]):
         raise InputError(f"give either predictions, or {', '.join(arrays)}")
     if predictions is None:
-        scenes, agents, positions = np.asarray(scenes), np.asarray(agents), np.asarray(positions)
-        predictions = Predictions(
-            str(path), scenes, None, agents, positions, None if probs is None else np.asarray(probs)
-        )
+        predictions = Predictions(str(path), scenes, None, agents, positions, probs)  # type: ignore[arg-type]
     agent_count, modes, found_steps, _ = predictions.positions.shape
     if found_steps != steps:
         raise InputError(f"{path}: {predictions.name_row(0)} has {found_steps} steps, expected {steps}")
     check_limit(modes, max_modes, f"modes for {path}")
     if predictions.probs is None and modes > 1:
         raise InputError(f"{path}: {modes} modes need probabilities, by which the leaderboard ranks them")
-    if predictions.positions.dtype.kind not in "iu" and predictions.positions.dtype.itemsize < 4:
-        raise InputError(
-            f"{path}: {predictions.positions.dtype} positions are metres off at map coordinates: "
-            "widen them before leaving the agent's frame"
-        )
+    check_declared_type(predictions)
     predictions = dataclasses.replace(
         predictions,
         source=str(path),
         recording=_text_ids(predictions.recording, path),
         agent_id=_text_ids(predictions.agent_id, path),
         positions=np.asarray(predictions.positions, np.float64),
-        probs=np.ones((agent_count, 1)) if predictions.probs is None else np.asarray(predictions.probs),
-        mode_valid=predictions.counted_modes,
+        probs=np.ones((agent_count, 1)) if predictions.probs is None else predictions.probs,
+        headings=None,
+        scales=None,
     )
     check_entries(predictions)
     return predictions
@@ -55,23 +70,24 @@ def to_write(
 def check_entries(predictions: Predictions) -> None:
     """Refuses an agent that is repeated, has no mode, or has a value that is not finite."""
     _, first = np.unique(np.rec.fromarrays([predictions.recording, predictions.agent_id]), return_index=True)
-    refuse(predictions, ~np.isin(np.arange(len(predictions.agent_id)), first), "is predicted more than once")
-    refuse(predictions, ~predictions.counted_modes.any(axis=1), "has no valid mode")
-    check_finite(predictions)
+    predictions.refuse(~np.isin(np.arange(len(predictions.agent_id)), first), "is predicted more than once")
+    check_values(predictions)
 
 
-def check_finite(predictions: Predictions) -> None:
-    counted = predictions.counted_modes
-    for name, array in (("positions", predictions.positions), ("probabilities", predictions.probs)):
-        finite = np.isfinite(np.asarray(array, np.float64)).reshape(*counted.shape, -1).all(axis=2)
-        refuse(predictions, (counted & ~finite).any(axis=1), f"has {name} that are not finite")
+def drops_a_better_mode(score: _AnyArray, counted: _AnyArray, kept: int) -> _AnyArray:
+    """`[...]` where a mode beyond the first `kept` that count outranks one of them. NumPy or JAX."""
+    xp = score.__array_namespace__()  # type: ignore[attr-defined]
+    dropped = xp.cumsum(counted, axis=-1) > kept
+    lowest_kept = xp.where(counted & ~dropped, score, xp.inf).min(axis=-1)
+    return xp.where(counted & dropped, score, -xp.inf).max(axis=-1) > lowest_kept
 
 
-def refuse(predictions: Predictions, bad: np.ndarray | np.bool, fault: str) -> None:
-    """Raises if any agent is `bad`, naming the first."""
-    if bad.any():
-        others = f" ({bad.sum():,} agents in all)" if bad.sum() > 1 else ""
-        raise InputError(f"{predictions.source}: {predictions.name_row(int(bad.argmax()))} {fault}{others}")
+def better_mode_dropped(kept: int) -> str:
+    """What to say of an agent that `drops_a_better_mode`."""
+    return (
+        f"has a mode beyond the first {kept} that outranks one of them, and only the first {kept} count: "
+        "sort the modes by falling score"
+    )
 
 
 def _text_ids(ids: np.ndarray, path: StrPath) -> np.ndarray:

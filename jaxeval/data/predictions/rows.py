@@ -1,94 +1,46 @@
-"""Forecasts as files hold them, one row per agent, and their match with a data set's scored agents."""
+"""Matches the rows of `Predictions` with a data set's agents, and lays them out as its batches."""
 
-import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxeval.data.predictions.checks import Present, check_against_data, check_values
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.scenes import scene_name
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
-from jaxeval.limits import MAX_MODES, check_limit
-
-_FAR = {"m": 100.0, "px": 1000.0}  # no agent covers this much in one step
 
 
-@dataclasses.dataclass(frozen=True)
-class Predictions:
-    """Forecasts for N agents, in any order, in the data files' own coordinates.
+class Agents(NamedTuple):
+    """`[N]` for the data's agents. Points are complex, in the files' coordinates."""
 
-    Attributes:
-        source: The file's name, for messages.
-        recording: `[N]` the recording or scenario id.
-        frame: `[N]` the last observed frame. None where a recording is one scene.
-        agent_id: `[N]`.
-        positions: `[N, K, T, 2]`.
-        probs: `[N, K]`, if the modes are ranked. A world's probability is repeated for each agent.
-        mode_valid: `[N, K]`, if agents have different numbers of modes.
-        headings: `[N, K, T]` in radians, if predicted.
-        scales: `[N, K, T, 2]` per-coordinate standard deviations or Laplace scales, if predicted.
-        stride: The T points are every `stride`-th of the data's steps, as in Waymo's submissions.
-        joint: The file says that a scene's agents were predicted together.
-    """
-
-    source: str
+    scene: np.ndarray  # its `Batch.index`
     recording: np.ndarray
-    frame: np.ndarray | None
+    frame: np.ndarray
     agent_id: np.ndarray
-    positions: np.ndarray
-    probs: np.ndarray | None = None
-    mode_valid: np.ndarray | None = None
-    headings: np.ndarray | None = None
-    scales: np.ndarray | None = None
-    stride: int = 1
-    joint: bool = False
+    scored: np.ndarray
+    tracked: np.ndarray
+    position: np.ndarray
+    step: np.ndarray
+    heading: np.ndarray
+    origin: np.ndarray
 
-    def __post_init__(self) -> None:
-        shape = self.positions.shape
-        if len(shape) != 4 or shape[-1] != 2 or 0 in shape:
-            raise InputError(
-                f"{self.source}: positions has shape {shape}, expected [agents, modes, steps, 2]"
-            )
-        check_limit(shape[1], MAX_MODES, f"modes in {self.source}")
-        ranks = {
-            "recording": 1,
-            "frame": 1,
-            "agent_id": 1,
-            "probs": 2,
-            "mode_valid": 2,
-            "headings": 3,
-            "scales": 4,
-        }
-        for name, rank in ranks.items():
-            array = getattr(self, name)
-            if array is not None and array.shape != shape[:rank]:
-                raise InputError(f"{self.source}: {name} has shape {array.shape}, expected {shape[:rank]}")
-
-    def name_row(self, row: int) -> str:
-        scene = self.recording[row]
-        place = f"scene {scene}" if self.frame is None else scene_name(scene, self.frame[row])
-        return f"agent {self.agent_id[row]} of {place}"
-
-    @property
-    def counted_modes(self) -> np.ndarray:
-        """`[N, K]` the modes that exist."""
-        if self.mode_valid is None:
-            return np.ones(self.positions.shape[:2], bool)
-        return np.asarray(self.mode_valid, bool)
-
-    def per_mode(self) -> dict[str, np.ndarray]:
-        """The `[N, K, ...]` arrays that are present."""
-        names = ("positions", "probs", "mode_valid", "headings", "scales")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+    def name(self, agent: int) -> str:
+        return f"agent {self.agent_id[agent]} of {scene_name(self.recording[agent], self.frame[agent])}"
 
 
 class MatchedPredictions:
     """Predictions that cover each scored agent of a data set exactly once, ready to batch.
 
-    Raises on a missing, repeated or unknown agent, a wrong length, a value that is not finite, and
-    coordinates in another frame. With `neighbours`, unscored agents of a scene may be predicted too.
+    Raises on a missing, repeated or unknown agent, a wrong length, and values that fail the checks.
+    With `neighbours`, unscored agents of a scene may be predicted too.
+
+    Attributes:
+        agents: The data's agents.
+        rows: For each of them, its row in the predictions, or -1.
+        left_out: Which of them are neighbours that should have a forecast and have none.
     """
 
     def __init__(self, predictions: Predictions, data: Dataset, *, neighbours: bool = False) -> None:
@@ -98,113 +50,139 @@ class MatchedPredictions:
                 f"{source}: {predictions.name_row(0)} has {predictions.positions.shape[2]} steps, "
                 f"expected {data.info.pred_len // predictions.stride}"
             )
-        view = data.select(context=neighbours)
-        agents = _agents_of(view.batches(4096, max_agent_slots=2**15))
-        rows = self._rows_for(agents)
-        if len(missing := np.flatnonzero((rows < 0) & agents["scored"])):
-            first = missing[0]
-            place = scene_name(agents["recording"][first], agents["frame"][first])
-            raise InputError(
-                f"{source} has no prediction for agent {agents['agent_id'][first]} of {place} "
-                f"({len(missing):,} of {agents['scored'].sum():,} scored agents are missing)"
-            )
-        if len(extra := np.setdiff1d(np.arange(len(predictions.agent_id)), rows)):
-            raise InputError(
-                f"{source} predicts {predictions.name_row(extra[0])}, which is not among the data's scored "
-                f"agents ({len(extra):,} in all): check the protocol and the windows"
-            )
-        scored = agents["scored"]
-        self._check_values(rows[scored], agents["last_position"][scored], data.info.unit)
-        order = np.argsort(agents["index"], kind="stable")
-        self._scene, self._rows, self._neighbours = agents["index"][order], rows[order], neighbours
+        batches = data.select(context=neighbours).batches(4096, max_agent_slots=2**15)
+        self.agents = agents = _agents_of(batches, data.info.dt)
+        self.rows, recording = _rows_for(agents, predictions)
+        _check_coverage(predictions, agents, self.rows, data.info.windows)
+
+        scored = np.flatnonzero(agents.scored) if neighbours else np.s_[:]
+        step = agents.step * predictions.stride
+        now = Present(self.rows, recording, agents.position, step, agents.heading, agents.origin).take(scored)
+        is_scored = np.zeros(len(predictions.agent_id), bool)
+        is_scored[now.row] = True
+        check_values(predictions, is_scored)
+        check_against_data(predictions, now, data.info.unit)
+
+        forecast = (self.rows >= 0) & predictions.counted_modes.any(axis=1)[self.rows]
+        self.left_out = ~forecast & (agents.tracked | predictions.lists_absent)
+        self._order = np.argsort(agents.scene, kind="stable")
+        self._scene, self._neighbours = agents.scene[self._order], neighbours
 
     def for_batch(self, batch: Batch) -> dict[str, np.ndarray]:
-        """The fields of a `Forecast` for this batch, recentred in float64 and padded like it."""
+        """The fields of a `Forecast` for this batch, recentred in float64 and padded like it.
+
+        A neighbour with no first mode is NaN there, and one that was left out is infinite.
+        """
         wanted = _in_scene(batch) if self._neighbours else batch.scored
         scene, slot = np.nonzero(wanted)
         rank = np.cumsum(wanted, axis=1)[wanted] - 1
-        rows = self._rows[np.searchsorted(self._scene, batch.index)[scene] + rank]
+        agent = self._order[np.searchsorted(self._scene, batch.index)[scene] + rank]
+        left_out = scene[self.left_out[agent]], slot[self.left_out[agent]]
+        rows = self.rows[agent]
         scene, slot, rows = scene[rows >= 0], slot[rows >= 0], rows[rows >= 0]
         arrays = {name: np.take(array, rows, axis=0) for name, array in self.predictions.per_mode().items()}
         points = arrays["positions"].astype(np.float64, copy=False).view(np.complex128)
         arrays["positions"] = (points - batch.origin.view(np.complex128)[scene, None, None]).view(np.float64)
         if self._neighbours:
-            arrays.setdefault("mode_valid", np.ones(arrays["positions"].shape[:2], bool))
+            arrays["mode_valid"] = self.predictions.counted_modes[rows]
         padded = {}
         for name, array in arrays.items():
             padded[name] = np.zeros(
                 (*wanted.shape, *array.shape[1:]), bool if name == "mode_valid" else np.float32
             )
             padded[name][scene, slot] = array
+        if self._neighbours:
+            first_mode, has_first = padded["positions"][:, :, 0], padded["mode_valid"][:, :, 0]
+            absent = wanted & ~batch.scored & ~has_first
+            first_mode[absent], has_first[absent] = np.nan, True
+            first_mode[left_out] = np.inf
         return padded
 
-    def _rows_for(self, agents: dict[str, np.ndarray]) -> np.ndarray:
-        """For each of the data's agents, its row in the predictions, or -1."""
-        predictions, count = self.predictions, len(agents["index"])
-        key = np.zeros(count + len(predictions.agent_id), np.int64)
-        for name in ("recording", "frame", "agent_id"):
-            if getattr(predictions, name) is not None:
-                distinct, code = np.unique(
-                    _comparable(agents[name], getattr(predictions, name)), return_inverse=True
-                )
-                key = np.unique(key * len(distinct) + code, return_inverse=True)[1]
-        if predictions.frame is None and len(np.unique(key[:count])) < count:
-            raise InputError(
-                f"{predictions.source} needs a frame for each row: the recordings have many scenes"
-            )
-        if len(repeated := np.flatnonzero(np.bincount(key[count:])[key[count:]] > 1)):
-            raise InputError(
-                f"{predictions.source} predicts {predictions.name_row(repeated[0])} more than once"
-            )
-        row_of_key = np.full(len(key), -1)
-        row_of_key[key[count:]] = np.arange(len(key) - count)
-        return row_of_key[key[:count]]
 
-    def _check_values(self, rows: np.ndarray, last_position: np.ndarray, unit: str) -> None:
-        predictions = self.predictions
-        counted = predictions.counted_modes
-        if len(bare := rows[~counted[rows].any(axis=1)]):
-            raise InputError(f"{predictions.source}: {predictions.name_row(bare[0])} has no valid mode")
-        for name, array in predictions.per_mode().items():
-            finite = np.isfinite(array).reshape(*counted.shape, -1).all(axis=2)
-            if len(bad := rows[(counted & ~finite)[rows].any(axis=1)]):
-                raise InputError(
-                    f"{predictions.source}: the {name} of {predictions.name_row(bad[0])} are not finite "
-                    f"({len(bad):,} agents in all)"
-                )
-        first_step = predictions.positions[rows, counted[rows].argmax(axis=1), 0]
-        jump = np.median(np.linalg.norm(first_step - last_position, axis=1))
-        from_zero = np.median(np.linalg.norm(first_step, axis=1))
-        if jump > _FAR[unit] and from_zero < jump / 2:
-            raise InputError(
-                f"{predictions.source}: forecasts start {jump:,.0f} {unit} from the agents (median). "
-                "They are probably in a local frame, and must be in the data's global coordinates"
-            )
+def _rows_for(agents: Agents, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the data's agents, its row in the predictions or -1, and a number for its recording."""
+    count = len(agents.scene)
+    key = recording = _numbered(agents.recording, predictions.recording)
+    for ours, theirs in ((agents.frame, predictions.frame), (agents.agent_id, predictions.agent_id)):
+        if theirs is not None:
+            code = _numbered(ours, theirs)
+            key = np.unique(key * (code.max() + 1) + code, return_inverse=True)[1]
+    if predictions.frame is None and np.bincount(key[:count]).max() > 1:
+        raise InputError(f"{predictions.source} needs a frame for each row: the recordings have many scenes")
+    if len(repeated := np.flatnonzero(np.bincount(key[count:])[key[count:]] > 1)):
+        raise InputError(f"{predictions.source} predicts {predictions.name_row(repeated[0])} more than once")
+    row_of_key = np.full(len(key), -1)
+    row_of_key[key[count:]] = np.arange(len(key) - count)
+    return row_of_key[key[:count]], recording[:count]
 
 
-def _in_scene(batch: Batch) -> np.ndarray:
-    return batch.scored | batch.observed.valid.any(axis=-1) | batch.target_valid.any(axis=-1)
-
-
-def _agents_of(batches: Iterable[Batch]) -> dict[str, np.ndarray]:
-    parts: list[dict[str, Any]] = []
-    for batch in batches:
-        scene, slot = np.nonzero(_in_scene(batch))
-        parts.append(
-            {name: getattr(batch, name)[scene] for name in ("index", "recording", "frame")}
-            | {name: getattr(batch, name)[scene, slot] for name in ("agent_id", "scored")}
-            | {"last_position": batch.last_position[scene, slot] + batch.origin[scene]}
-        )
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _comparable(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Both joined in one dtype, in which 7, 7.0 and "7" are equal."""
+def _numbered(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """A number for each value of both, the same for 7, 7.0 and "7"."""
     arrays = [ours, theirs]
     for side, array in enumerate(arrays):
         if array.dtype.kind == "f":
             whole = (np.abs(array) < 2**53).all() and (array == np.rint(array)).all()
             arrays[side] = array.astype(np.int64) if whole else array.round(6)
     if any(array.dtype.kind in "SUTO" for array in arrays):
-        arrays = [array.astype(str) for array in arrays]
-    return np.concatenate(arrays)
+        arrays = [array.astype(str, copy=False) for array in arrays]
+    values = np.concatenate(arrays)
+    # Recordings and frames come in runs, and only the first of each run is sorted.
+    starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+    return np.repeat(np.unique(values[starts], return_inverse=True)[1], np.diff(starts, append=len(values)))
+
+
+def _check_coverage(predictions: Predictions, agents: Agents, rows: np.ndarray, windows: str) -> None:
+    advice = f"check --protocol, and that --windows, here {windows}, is what the forecasts were made for"
+    if len(missing := np.flatnonzero((rows < 0) & agents.scored)):
+        raise InputError(
+            f"{predictions.source} has no prediction for {agents.name(missing[0])} "
+            f"({len(missing):,} of {agents.scored.sum():,} scored agents are missing): {advice}"
+        )
+    unused = np.ones(len(predictions.agent_id), bool)
+    unused[rows[rows >= 0]] = False
+    if unused.any():
+        raise InputError(
+            f"{predictions.source} predicts {predictions.name_row(int(unused.argmax()))}, which is not among "
+            f"the data's scored agents ({unused.sum():,} in all): {advice}"
+        )
+
+
+def _in_scene(batch: Batch) -> np.ndarray:
+    return batch.scored | batch.observed.valid.any(axis=-1) | batch.target_valid.any(axis=-1)
+
+
+def _agents_of(batches: Iterable[Batch], dt: float) -> Agents:
+    return Agents(*map(np.concatenate, zip(*(_agents_in(batch, dt) for batch in batches), strict=True)))
+
+
+def _agents_in(batch: Batch, dt: float) -> Agents:
+    agents, observed = _in_scene(batch), batch.observed
+    scene = np.nonzero(agents)[0]
+    position = _complex(observed.position)[..., -1][agents]
+    step = _complex(observed.velocity)[..., -1][agents] * np.float32(dt)
+    heading = observed.heading[..., -1][agents]
+    if (unseen := ~observed.valid[..., -1][agents]).any():
+        position[unseen] = np.nan
+        if batch.target.shape[2] > 1:  # with no history, the first two true steps lead back to the present
+            first, second = _complex(batch.target)[..., :2][agents].T
+            known = unseen & batch.target_valid[..., :2][agents].all(axis=1)
+            step[known] = (second - first)[known]
+            position[known], heading[known] = (first - step)[known], np.angle(step[known])
+    origin = _complex(batch.origin)[scene]
+    return Agents(
+        scene=batch.index[scene],
+        recording=batch.recording[scene],
+        frame=batch.frame[scene],
+        agent_id=batch.agent_id[agents],
+        scored=batch.scored[agents],
+        tracked=batch.tracked[agents],
+        position=position + origin,
+        step=step,
+        heading=heading,
+        origin=origin,
+    )
+
+
+def _complex(points: np.ndarray) -> np.ndarray:
+    """`[..., 2]` points as `[...]`, which NumPy gathers much faster."""
+    return np.ascontiguousarray(points).view(np.result_type(points, np.complex64))[..., 0]

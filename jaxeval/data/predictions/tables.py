@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.readers.tracks import SCHEMA as TRACKS
-from jaxeval.data.readers.tracks import heading_of
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.sources import read_table
@@ -70,7 +69,9 @@ def read_prediction_table(path: Path, data: Dataset) -> Predictions:
         scales = grid.spread(table.points("scale_x", "scale_y"))
     elif "scale_x" in table or "scale_y" in table:
         raise InputError(f"{path} needs both scale_x and scale_y, or neither")
-    heading = heading_of(table)
+    heading = table.finite("heading") if "heading" in table else None
+    if "heading_deg" in table:
+        heading = np.deg2rad(table.finite("heading_deg"))
     return Predictions(
         str(path),
         names.recording,

@@ -37,6 +37,7 @@ RECORDS = (
         deferred("jaxeval.data.trajnetpp:read"),
         _LENGTHS,
         read_submission=deferred("jaxeval.data.trajnetpp:read_predictions"),
+        check_submission=deferred("jaxeval.data.predictions.ndjson:check_upload"),
         resampling=Resampling.TRACK_IN_FILE,
     ),
     _windowed(

@@ -1,11 +1,13 @@
 """One scenario's predictions, to and from the submission's message."""
 
 import dataclasses
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from jaxeval.arrays import to_numpy
+from jaxeval.data.predictions.leaderboard import better_mode_dropped, drops_a_better_mode
+from jaxeval.data.predictions.value import counted_modes
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_AGENTS
 from jaxeval.waymo.files.messages import MESSAGES, parse, text
@@ -13,6 +15,7 @@ from jaxeval.waymo.files.scenarios import first_repeated
 
 POINTS = 16
 MAX_MODES = 64
+COUNTED_MODES = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,27 +36,14 @@ class ScenarioPrediction:
         """Whether this is a prediction for the interaction challenge."""
         return np.shape(self.object_id)[1] > 1
 
-    def check_objects(self, required: Iterable[int], where: str) -> None:
-        """Raises unless the predicted objects are exactly the `required` ones."""
-        predicted, wanted = set(np.ravel(self.object_id).tolist()), set(map(int, required))
-        faults = []
-        if missing := sorted(wanted - predicted):
-            faults.append(f"has no prediction for object {', '.join(map(str, missing[:8]))}")
-        if extra := sorted(predicted - wanted):
-            names = ", ".join(map(str, extra[:8]))
-            faults.append(f"predicts object {names}, which is not among its tracks to predict")
-        if faults:
-            raise InputError(f"{where}: scenario {self.scenario_id!r} {' and '.join(faults)}")
-
     def checked(self, file: str) -> tuple[list[list[int]], np.ndarray, np.ndarray, np.ndarray]:
         """Returns the ids and the three arrays as they are written, if all are fit for upload."""
         where = f"{file}: scenario {self.scenario_id!r}"
-        ids = np.asarray(self.object_id)
+        ids = to_numpy(self.object_id)
         with np.errstate(over="ignore"):  # too large for float32 is refused below, as infinity
-            trajectory = np.asarray(self.trajectory, np.float32)
-            score = np.asarray(self.score, np.float32)
-        given = self.mode_valid
-        mode_valid = np.ones(score.shape, bool) if given is None else np.asarray(given, bool)
+            trajectory = np.asarray(to_numpy(self.trajectory), np.float32)
+            score = np.asarray(to_numpy(self.score), np.float32)
+        mode_valid = counted_modes(self.mode_valid, score.shape)
         if ids.ndim != 2 or (ids.shape[1] != 1 and ids.shape != (1, 2)):
             raise InputError(f"{where}: object_id has shape {ids.shape}, expected (M, 1) or (1, 2)")
         if ids.dtype.kind not in "iu" or (ids != ids.astype(np.int32)).any():
@@ -76,11 +66,16 @@ class ScenarioPrediction:
             raise InputError(f"{where}: object {ids[group, member]}, mode {mode} has NaN or infinity")
         for members, count in zip(ids.tolist(), mode_valid.sum(1).tolist(), strict=True):
             _check_modes(count, f"{where}: object {members[0]}")
+        if (
+            score.shape[1] > COUNTED_MODES
+            and (bad := drops_a_better_mode(score, mode_valid, COUNTED_MODES)).any()
+        ):
+            raise InputError(f"{where}: object {ids[bad.argmax(), 0]} {better_mode_dropped(COUNTED_MODES)}")
         return ids.tolist(), trajectory, score, mode_valid
 
 
 def decode(data: bytes, file: str) -> ScenarioPrediction:
-    """Reads and checks one ChallengeScenarioPredictions. NaN is kept, to be scored as a miss."""
+    """Reads and checks one ChallengeScenarioPredictions. Its values are not looked at."""
     message = parse("ChallengeScenarioPredictions", data, f"{file}: a scenario's entry")
     name = text(message.scenario_id)
     where = f"{file}: scenario {name!r}"

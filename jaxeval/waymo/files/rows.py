@@ -4,27 +4,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.predictions.checks import check_declared_type
+from jaxeval.data.predictions.leaderboard import better_mode_dropped, drops_a_better_mode
+from jaxeval.data.predictions.value import Predictions, counted_modes
 from jaxeval.errors import InputError
-from jaxeval.waymo.files.predictions import POINTS, ScenarioPrediction
+from jaxeval.waymo.files.predictions import COUNTED_MODES, POINTS, ScenarioPrediction
 from jaxeval.waymo.files.reader import FUTURE, SAMPLED
-
-COUNTED_MODES = 6
 
 
 def to_rows(scenarios: list[ScenarioPrediction], source: str) -> Predictions:
-    """The modes that the challenge counts, which are the first six. A pair's scores are repeated."""
+    """A pair's scores are repeated for both of its rows."""
     counts = np.array([scenario.object_id.size for scenario in scenarios])
-    modes = min(COUNTED_MODES, max(scenario.score.shape[1] for scenario in scenarios))
+    modes = max(scenario.score.shape[1] for scenario in scenarios)
     positions = np.zeros((counts.sum(), modes, POINTS, 2), np.float32)
     probs, mode_valid = np.zeros(positions.shape[:2], np.float32), np.zeros(positions.shape[:2], bool)
     for scenario, end, count in zip(scenarios, counts.cumsum(), counts, strict=True):
-        kept = min(modes, scenario.score.shape[1])
-        rows = np.s_[end - count : end, :kept]
-        positions[rows] = scenario.trajectory[:, :kept].swapaxes(1, 2).reshape(count, kept, POINTS, 2)
-        probs[rows] = scenario.score[:, :kept]
-        mode_valid[rows] = True if scenario.mode_valid is None else scenario.mode_valid[:, :kept]
-    return Predictions(
+        given = scenario.score.shape[1]
+        rows = np.s_[end - count : end, :given]
+        positions[rows] = scenario.trajectory.swapaxes(1, 2).reshape(count, given, POINTS, 2)
+        probs[rows] = scenario.score
+        mode_valid[rows] = counted_modes(scenario.mode_valid, scenario.score.shape)
+    predictions = Predictions(
         source=source,
         recording=np.repeat([scenario.scenario_id for scenario in scenarios], counts),
         frame=None,
@@ -35,6 +35,10 @@ def to_rows(scenarios: list[ScenarioPrediction], source: str) -> Predictions:
         stride=FUTURE // POINTS,
         joint=scenarios[0].joint,
     )
+    predictions.refuse(
+        drops_a_better_mode(probs, mode_valid, COUNTED_MODES), better_mode_dropped(COUNTED_MODES)
+    )
+    return predictions
 
 
 def from_rows(predictions: Predictions, *, joint: bool) -> Iterator[ScenarioPrediction]:
@@ -51,7 +55,8 @@ def from_rows(predictions: Predictions, *, joint: bool) -> Iterator[ScenarioPred
         if positions.shape[1] > 1:
             raise InputError(f"{source} has several modes and no probs, which a submission needs")
         probs = np.ones(positions.shape[:2])
-    mode_valid = np.ones(probs.shape, bool) if predictions.mode_valid is None else predictions.mode_valid
+    check_declared_type(predictions)
+    mode_valid = predictions.counted_modes
     names, scenario, counts = np.unique(predictions.recording, return_inverse=True, return_counts=True)
     for name, rows in zip(names, np.split(scenario.argsort(stable=True), counts.cumsum()[:-1]), strict=True):
         ids, paths, scores, kept = predictions.agent_id[rows], positions[rows], probs[rows], mode_valid[rows]

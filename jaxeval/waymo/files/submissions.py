@@ -1,32 +1,34 @@
-"""Challenge submissions: one serialized message, or a .tar.gz of several."""
+"""Reads, checks and writes the motion and interaction challenges' submissions."""
 
 import dataclasses
-import gzip
-import io
 import itertools
 import re
-import tarfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.catalogue import prepare
+from jaxeval.data.predictions.leaderboard import require_own_format
+from jaxeval.data.predictions.rows import MatchedPredictions
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
 from jaxeval.limits import check_limit
+from jaxeval.waymo.files.archives import read_shards, write_archive
 from jaxeval.waymo.files.messages import MESSAGES, parse
 from jaxeval.waymo.files.predictions import ScenarioPrediction, decode, encode
 from jaxeval.waymo.files.rows import from_rows, to_rows
-from jaxeval.waymo.files.scenarios import MAX_SCENARIO_ID_CHARACTERS, read_scenarios
+from jaxeval.waymo.files.scenarios import MAX_SCENARIO_ID_CHARACTERS
 
-# After decompression. A whole split, with six modes for eight objects each, takes 0.3 GB.
-MAX_SUBMISSION_BYTES = (2 << 30) - 1
-MAX_ARCHIVE_MEMBERS = 100_000
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
 SCENARIOS_PER_SHARD = 1000
 
 _MOTION, _INTERACTION = 1, 2
-_GZIP_MAGIC = b"\x1f\x8b"  # no protobuf message starts so
+_PROTOCOLS = {_MOTION: "waymo", _INTERACTION: "waymo_interaction"}
+_REQUIRED_FIELDS = ("submission_type", "uses_lidar_data", "uses_camera_data", "uses_public_model_pretraining")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,38 +71,18 @@ class Submission:
     scenarios: Mapping[str, ScenarioPrediction]
     method: Method
 
-    def prediction(self, scenario_id: str, required: Iterable[int]) -> ScenarioPrediction | None:
-        """A scenario's predictions, which must be of exactly the `required` objects."""
-        found = self.scenarios.get(scenario_id)
-        if found is not None:
-            found.check_objects(required, str(self.path))
-        elif ids := [int(i) for i in required]:
-            raise InputError(f"{self.path} has no scenario {scenario_id!r}, with objects {ids}")
-        return found
-
-    def check_no_others(self, scenario_ids: Iterable[str]) -> None:
-        """Raises if the submission holds a scenario that is not among `scenario_ids`."""
-        if extra := sorted(self.scenarios.keys() - set(scenario_ids)):
-            raise InputError(
-                f"{self.path}: scenario {extra[0]!r} is not in the data "
-                f"({len(extra)} of the {len(self.scenarios)} predicted scenarios are not)"
-            )
-
 
 def read_submission(path: StrPath) -> Submission:
     """Reads a binproto or a .tar.gz of them, which is never extracted to disk."""
     path = Path(path)
     scenarios: dict[str, ScenarioPrediction] = {}
     kinds, method = set(), Method()
-    for where, data in _shards(path):
+    for where, data in read_shards(path):
         shard = parse("MotionChallengeSubmission", data, where)
         if shard.submission_type:
             kinds.add(shard.submission_type)
         if method == Method():
-            values = {f.name: getattr(shard, f.name) for f in dataclasses.fields(Method)}
-            for name in ("authors", "public_model_names"):
-                values[name] = tuple(values[name])
-            method = Method(**values)
+            method = _method_of(shard)
         for entry in shard.scenario_predictions:
             prediction = decode(entry, where)
             name = prediction.scenario_id
@@ -121,6 +103,13 @@ def read_submission(path: StrPath) -> Submission:
     return Submission(path, next(iter(scenarios.values())).joint, scenarios, method)
 
 
+def _method_of(shard: "Message") -> Method:
+    values = {field.name: getattr(shard, field.name) for field in dataclasses.fields(Method)}
+    for name in ("authors", "public_model_names"):
+        values[name] = tuple(values[name])
+    return Method(**values)
+
+
 def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
     """A submission as `jaxeval.evaluate` takes it. The file says which challenge it is for."""
     if data is not None and data.info.windows != "challenge":
@@ -128,26 +117,51 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
             f"{path} is read as a Waymo submission, which does not fit {data.info.windows} windows: "
             "give an .npz file or a table"
         )
-    scenarios = list(read_submission(path).scenarios.values())
+    return _as_rows(read_submission(path))
+
+
+def _as_rows(submission: Submission) -> Predictions:
+    scenarios, path = list(submission.scenarios.values()), submission.path
     if not any(scenario.object_id.size for scenario in scenarios):
         raise InputError(f"{path} predicts no object, in scenario {scenarios[0].scenario_id!r} or any other")
     return to_rows(scenarios, str(path))
 
 
-def check_submission(path: StrPath, data: StrPath) -> Submission:
-    """Reads a submission and checks that it is ready for upload, against the records at `data`.
+def check_upload(path: StrPath, data: Dataset, protocol: str) -> None:
+    """What the server demands beyond forecasts that can be scored. UniTraj's windows have no server."""
+    if data.info.windows != "challenge":
+        return
+    require_own_format(path, "MotionChallengeSubmission messages", "jaxeval.waymo.write_submission")
+    for where, content in read_shards(Path(path)):
+        shard = parse("MotionChallengeSubmission", content, where)
+        if missing := [name for name in _REQUIRED_FIELDS if not shard.HasField(name)]:
+            raise InputError(f"{where} lacks {', '.join(missing)}, which the server requires, even if false")
+        _method_of(shard).check(where)
+        if (challenge := _PROTOCOLS.get(shard.submission_type)) is None:
+            raise InputError(f"{where}: submission_type must be MOTION_PREDICTION or INTERACTION_PREDICTION")
+        if protocol in _PROTOCOLS.values() and protocol != challenge:
+            raise InputError(
+                f"{where} is a submission for {challenge}, not for {protocol}: predict with that protocol "
+                "and write the file again"
+            )
 
-    The records need no future, so this works on the test split.
+
+def check_submission(
+    path: StrPath, data: Dataset | StrPath, protocol: str | None = None, *, as_given: bool = False
+) -> Submission:
+    """Reads a submission and checks that it is ready for upload. It needs no ground truth.
+
+    Args:
+        path: The upload, or one binproto.
+        data: The split that it is for: records, a prepared folder or a `Dataset`.
+        protocol: "waymo" or "waymo_interaction", to refuse the other challenge's file.
+        as_given: Accept numbers that seem to be in another frame, unit or type.
     """
+    if not isinstance(data, Dataset):
+        data = prepare("waymo", data)
     submission = read_submission(path)
-    submission.method.check(path)
-    seen = []
-    for scenario in read_scenarios(data):
-        seen.append(scenario.scenario_id)
-        required = scenario.object_id[scenario.to_predict]
-        if (prediction := submission.prediction(scenario.scenario_id, required)) is not None:
-            prediction.checked(str(path))
-    submission.check_no_others(seen)
+    check_upload(path, data, protocol or _PROTOCOLS[_INTERACTION if submission.joint else _MOTION])
+    MatchedPredictions(dataclasses.replace(_as_rows(submission), as_given=as_given), data)
     return submission
 
 
@@ -164,7 +178,7 @@ def write_submission(
         path: The upload if it ends in .tar.gz or .tgz, and otherwise one binproto.
         predictions: What `jaxeval.predict` returns, or one item a scenario, which may be a generator.
         method: What the server asks about the method.
-        joint: Write `Predictions` for the interaction challenge. A scenario's own shape says which it is for.
+        joint: Write `Predictions` for the interaction challenge, even if their own `joint` is False.
     """
     path = Path(path)
     method.check(path)
@@ -177,13 +191,8 @@ def write_submission(
             with open(temporary, "wb") as file:
                 for number, (header, body) in enumerate(shards):
                     file.write(body if number else body + header)
-            return
-        # Coordinates hardly compress, so a higher level would only be slower.
-        with tarfile.open(temporary, "w:gz", compresslevel=1) as archive:
-            for number, (header, body) in enumerate(shards):
-                member = tarfile.TarInfo(f"submission.binproto-{number:05d}")
-                member.size = len(body) + len(header)
-                archive.addfile(member, io.BytesIO(body + header))
+        else:
+            write_archive(temporary, (body + header for header, body in shards))
 
 
 def _serialized_shards(
@@ -209,53 +218,3 @@ def _serialized_shards(
         yield header.SerializeToString(), body.SerializeToString()
     if not seen:
         raise InputError(f"{where}: there are no predictions to write")
-
-
-def _shards(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Yields each serialized submission in the file, with its name for messages."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file")
-    with path.open("rb") as file:
-        if not file.peek(2).startswith(_GZIP_MAGIC):
-            _check_size(path.stat().st_size, path)
-            yield str(path), file.read()
-            return
-        try:
-            with gzip.open(file) as stream:
-                yield from _members(_Bounded(stream, path), path)
-        except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
-            raise InputError(f"{path} is not a whole, undamaged .tar.gz: {error}") from None
-
-
-class _Bounded(io.RawIOBase):
-    """A stream that raises once it has given more than a submission may hold."""
-
-    def __init__(self, stream: gzip.GzipFile, path: Path) -> None:
-        self.stream, self.path = stream, path
-
-    def read(self, size: int = -1, /) -> bytes:
-        _check_size(self.stream.tell() + size, self.path)
-        return self.stream.read(size)
-
-
-def _members(stream: _Bounded, path: Path) -> Iterator[tuple[str, bytes]]:
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
-        for number, member in enumerate(archive):
-            if number == MAX_ARCHIVE_MEMBERS:
-                raise InputError(f"{path} has more than {MAX_ARCHIVE_MEMBERS:,} members")
-            _check_size(member.offset_data + member.size, path)
-            # Archives made on macOS carry hidden files beside the real ones.
-            if member.isdir() or PurePosixPath(member.name).name.startswith("."):
-                continue
-            where = f"{path} ({member.name})"
-            content = archive.extractfile(member) if member.isfile() else None
-            if content is None or member.issparse():
-                raise InputError(f"{where} is a link or a special file, not a submission")
-            yield where, content.read()
-    while stream.read(1 << 16):  # gzip checks its CRC only at the end
-        pass
-
-
-def _check_size(size: int, path: Path) -> None:
-    if size > MAX_SUBMISSION_BYTES:
-        raise InputError(f"{path} holds more than the limit of {MAX_SUBMISSION_BYTES:,} bytes")

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxeval.data.predictions.leaderboard import better_mode_dropped, drops_a_better_mode
 from jaxeval.data.scenes import Info
 from jaxeval.data.store.batch import Batch
 from jaxeval.errors import InputError
@@ -85,13 +87,28 @@ class WaymoScorer:
         counted = (jnp.ones(per_mode, bool) if mode_valid is None else mode_valid.astype(bool))[member]
         # A pair's mode has one score; members that disagree leave it with none.
         score = jnp.where(jnp.isclose(scores, scores[:, :, :1], atol=0).all(2), scores[:, :, 0], jnp.nan)
-        groups = score_groups(self.config, positions[member].swapaxes(2, 3), score, counted.all(2), truth)
+        paths, counted, kept = positions[member].swapaxes(2, 3), counted.all(2), self.config.max_predictions
+        misranked = jnp.zeros(score.shape[:2], bool)
+        if per_mode[2] > kept:
+            misranked = drops_a_better_mode(score, counted, kept)
+            # Masked modes are not written to a submission, so they take none of its places.
+            first = jnp.argsort(~counted, axis=2, stable=True)[..., :kept]
+            score, counted = (jnp.take_along_axis(array, first, 2) for array in (score, counted))
+            paths = jnp.take_along_axis(paths, first[..., None, None, None], 2)
+            paths = jnp.where(misranked[..., None, None, None, None], jnp.nan, paths)
+        groups = score_groups(self.config, paths, score, counted, truth)
 
-        def by_agent(values: Array, default: Any) -> Array:
+        def by_agent(values: Array, default: float) -> Array:
             slot = jnp.where(truth.is_member, truth.index, per_mode[1])
             return jnp.full(per_mode[:2], default).at[member[0], slot].set(values[..., None], mode="drop")
 
-        fault = "has a forecast that is not finite" + " or scores unlike its partner's" * self.joint
+        not_finite = "has a forecast that is not finite"
+        if self.joint:
+            not_finite += " or scores unlike its partner's"
+        faults = {
+            not_finite: by_agent(groups.non_finite & ~misranked, False),
+            better_mode_dropped(kept): by_agent(misranked, False),
+        }
         # The leaderboard's mean is over types and horizons, so its interval needs each of them apart.
         per_agent = {"group_type": by_agent(groups.object_type, 0)}
         for name, (value, measured) in group_values(groups).items():
@@ -100,9 +117,9 @@ class WaymoScorer:
                 at_horizon = jnp.where(measured[..., step], value[..., step], jnp.nan)
                 per_agent[f"{name}@{seconds:g}s"] = by_agent(at_horizon, jnp.nan)
         samples = groups, truth.is_member.sum(2, dtype=jnp.int8)
-        return Scores(None, samples, {fault: by_agent(groups.non_finite, False)}, per_agent)
+        return Scores(None, samples, faults, per_agent)
 
-    def report(self, additive: None, samples: Sequence[tuple[GroupScores, Any]]) -> tuple[Report, int]:
+    def report(self, additive: None, samples: Sequence[tuple[GroupScores, np.ndarray]]) -> tuple[Report, int]:
         parts, members = zip(*samples, strict=True)
         name = INTERACTION if self.joint else MOTION
         report = motion_report(MotionState(parts, None, self.config), members, name)

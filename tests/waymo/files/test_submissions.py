@@ -5,17 +5,21 @@ import tarfile
 import numpy as np
 import pytest
 
+import jaxeval
+from jaxeval.cli.main import main
 from benchmarks.waymo import synthetic
 from jaxeval.errors import InputError
-from jaxeval.waymo.files import submissions
+from jaxeval.waymo.files import archives, submissions
 from jaxeval.waymo.files.messages import MESSAGES
 from jaxeval.waymo.files.predictions import encode
+from jaxeval.waymo.files.rows import to_rows
 from jaxeval.waymo.files.submissions import (
     Method,
     check_submission,
     read_submission,
     write_submission,
 )
+from tests.data.predictions.helpers import refusal
 
 METHOD = Method("me@example.com", "straight on", "0K", authors=("Å",))
 SINGLE = synthetic.op_arrays(0, 3, agents=4, groups=2, modes=3)
@@ -148,7 +152,7 @@ def test_archives(tmp_path, monkeypatch):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match="not a whole, undamaged"):
             read_submission(path)
-    monkeypatch.setattr(submissions, "MAX_SUBMISSION_BYTES", 1 << 20)
+    monkeypatch.setattr(archives, "MAX_SUBMISSION_BYTES", 1 << 20)
     with pytest.raises(InputError, match="more than the limit"):
         read_submission(archive(path, {"zeros": bytes(2 << 20)}))
 
@@ -189,10 +193,77 @@ def test_check_against_records(tmp_path):
 
     first, *rest = predictions()
     assert len(check(*rest, first).scenarios) == 3
-    with pytest.raises(InputError, match=rf"no scenario '{FIRST}', with objects \[10"):
+    with pytest.raises(InputError, match=rf"no prediction for agent 10\d\d of scene {FIRST}"):
         check(*rest)
-    with pytest.raises(InputError, match="scenario 'other' is not in the data"):
+    with pytest.raises(InputError, match="of scene other, which is not among"):
         check(first, *rest, dataclasses.replace(first, scenario_id="other"))
     kept, lost = first.object_id.ravel()
-    with pytest.raises(InputError, match=f"'{FIRST}' has no prediction for object {lost} and .* 9,"):
+    with pytest.raises(InputError, match=f"no prediction for agent {lost} of scene {FIRST}"):
         check(dataclasses.replace(first, object_id=np.array([[kept], [9]])), *rest)
+
+
+def test_shards_are_named_with_their_number(tmp_path, monkeypatch):
+    monkeypatch.setattr(submissions, "SCENARIOS_PER_SHARD", 2)
+    write_submission(tmp_path / "s.tar.gz", iter(predictions()), METHOD)
+    with tarfile.open(tmp_path / "s.tar.gz") as tar:
+        assert tar.getnames() == ["submission.binproto-00000-of-00002", "submission.binproto-00001-of-00002"]
+
+
+def data_flags(folder, arrays):
+    """For the raw records, and for the same prepared."""
+    records = synthetic.write_records(folder / "d.tfrecord", synthetic.scenario_messages(arrays))
+    jaxeval.prepare("waymo", records, out=folder / "store")
+    return ["--dataset=waymo", f"--data={records}"], [f"--data={folder / 'store'}"]
+
+
+@pytest.mark.parametrize("field", [*submissions._REQUIRED_FIELDS, "num_model_parameters", "account_name"])
+def test_check_names_a_field_that_the_server_requires(tmp_path, field):
+    write_submission(path := tmp_path / "s", predictions(), METHOD)
+    message = MESSAGES["MotionChallengeSubmission"].FromString(path.read_bytes())
+    message.ClearField(field)
+    path.write_bytes(message.SerializeToString())
+    for flags in data_flags(tmp_path, SINGLE):
+        assert field in refusal("check", f"--predictions={path}", *flags)
+
+
+def test_check_refuses_the_other_challenges_file(tmp_path):
+    both = data_flags(tmp_path, JOINT)
+    pairs = to_rows(predictions(JOINT), "p")
+    write_submission(tmp_path / "waymo_interaction", pairs, METHOD)
+    write_submission(tmp_path / "waymo", dataclasses.replace(pairs, joint=False), METHOD)
+    jaxeval.write_predictions(tmp_path / "p.npz", pairs)
+    for flags in both:
+        for own, other in (("waymo", "waymo_interaction"), ("waymo_interaction", "waymo")):
+            command = ["check", f"--predictions={tmp_path / own}", *flags]
+            main(command)
+            main([*command, f"--protocol={own}"])
+            assert f"for {own}, not for {other}" in refusal(*command, f"--protocol={other}")
+        assert "is not a submission" in refusal("check", f"--predictions={tmp_path / 'p.npz'}", *flags)
+
+
+def test_a_dropped_mode_must_not_outrank_a_kept_one(tmp_path):
+    arrays = synthetic.op_arrays(0, 1, agents=4, groups=2, modes=8)
+    arrays["prediction_score"][:] = [8, 3, 7, 6, 5, 4, 3, 1]
+    write_submission(path := tmp_path / "s", predictions(arrays), METHOD)
+    assert submissions.read_predictions(path).positions.shape == (2, 8, 16, 2)
+
+    message = MESSAGES["MotionChallengeSubmission"].FromString(path.read_bytes())
+    misranked = entry(arrays)
+    single(misranked)[1].trajectories[7].confidence = 3.5
+    message.scenario_predictions[0] = misranked.SerializeToString()
+    path.write_bytes(message.SerializeToString())
+    with pytest.raises(InputError, match="beyond the first 6 that outranks"):
+        submissions.read_predictions(path)
+    assert "outranks" in refusal("check", f"--predictions={path}", *data_flags(tmp_path, arrays)[0])
+    with pytest.raises(InputError, match="outranks"):
+        write_submission(tmp_path / "t", read_submission(path).scenarios.values(), METHOD)
+
+
+def test_the_writer_takes_tensors(tmp_path):
+    torch = pytest.importorskip("torch")
+    first = predictions()[0]
+    score = torch.tensor(first.score).bfloat16()
+    tensors = {"trajectory": torch.tensor(first.trajectory, requires_grad=True), "score": score}
+    write_submission(tmp_path / "s", [dataclasses.replace(first, **tensors)], METHOD)
+    read = read_submission(tmp_path / "s").scenarios[FIRST]
+    np.testing.assert_equal((read.trajectory, read.score), (first.trajectory, score.float().numpy()))
