@@ -22,8 +22,8 @@ from jaxeval.data.predictions.value import SAME_PROBABILITY, Predictions
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.data.tables.parquet import arrow, codes, column_parts, numbers, read_columns
 from jaxeval.errors import InputError
-from jaxeval.limits import probability_tolerance
 from jaxeval.files import StrPath, replacing
+from jaxeval.limits import probability_tolerance
 
 if TYPE_CHECKING:
     from pyarrow import DataType
@@ -196,7 +196,9 @@ def _first_of_scene(scene: np.ndarray) -> np.ndarray:
     return first[inverse]
 
 
-def _check_probabilities(predictions: Predictions, first_track: np.ndarray, tolerance: float | np.ndarray) -> None:
+def _check_probabilities(
+    predictions: Predictions, first_track: np.ndarray, tolerance: float | np.ndarray
+) -> None:
     probs, counted = predictions.probs, predictions.counted_modes
     assert probs is not None
     predictions.refuse(

@@ -64,7 +64,9 @@ def _read(path: Path, data: Dataset) -> Predictions:
     return read_prediction_table(path, data)
 
 
-def check_predictions(path: StrPath, predictions: Predictions, data: Dataset, protocol: str | None) -> list[str]:
+def check_predictions(
+    path: StrPath, predictions: Predictions, data: Dataset, protocol: str | None
+) -> list[str]:
     """Raises unless the file, read as `predictions`, is fit for upload. Returns any remarks on it."""
     chosen = registry.get(ProtocolRecord, protocol or data.info.protocol)
     if protocol is None and predictions.joint and chosen.joint_form:

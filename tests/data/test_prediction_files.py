@@ -88,7 +88,9 @@ def test_npz_round_trip(tmp_path, data, full):
 
 
 def test_an_npz_keeps_the_stride_and_that_agents_were_predicted_together(tmp_path, data, full):
-    sparse = Predictions("p", full.recording, full.frame, full.agent_id, full.positions[:, :, 1::2], stride=2, joint=True)
+    sparse = Predictions(
+        "p", full.recording, full.frame, full.agent_id, full.positions[:, :, 1::2], stride=2, joint=True
+    )
     write_predictions(tmp_path / "p.npz", sparse)
     found = read_predictions(tmp_path / "p.npz", data)
     assert (found.stride, found.joint, found.positions.shape[2]) == (2, True, 2)
@@ -235,7 +237,10 @@ def with_nan(predictions):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda p: take(p, [0, 2, 3, 4, 5]), "no prediction for agent 600 of scene tracks at frame 1.*--windows"),
+        (
+            lambda p: take(p, [0, 2, 3, 4, 5]),
+            "no prediction for agent 600 of scene tracks at frame 1.*--windows",
+        ),
         (
             lambda p: take(p, [0, 0, 1, 2, 3, 4, 5]),
             "predicts agent 7 of scene tracks at frame 1 more than once",
@@ -251,7 +256,10 @@ def with_nan(predictions):
         ),
         (with_nan, "agent 600 of scene tracks at frame 1 has positions that are not finite"),
         (lambda p: dataclasses.replace(p, scales=-p.scales), "agent 7 .* has negative scales"),
-        (lambda p: dataclasses.replace(p, mode_valid=np.ones((6, 3), bool)), r"mode_valid has shape \(6, 3\)"),
+        (
+            lambda p: dataclasses.replace(p, mode_valid=np.ones((6, 3), bool)),
+            r"mode_valid has shape \(6, 3\)",
+        ),
         (lambda p: dataclasses.replace(p, mode_valid=np.tri(6, 5, -1, bool)), "agent 7 .* has no valid mode"),
         (lambda p: dataclasses.replace(p, positions=p.positions - [4e6, 5e5]), "probably in a local frame"),
     ],

@@ -6,12 +6,12 @@ import pytest
 
 import jaxeval
 from jaxeval import InputError
+from jaxeval.cli.main import main
 from jaxeval.data import trajnetpp
 from jaxeval.data.prediction_files import read_predictions
 from jaxeval.data.predictions.rows import MatchedPredictions, Predictions
 from jaxeval.data.tables.ndjson import read_ndjson
 from tests.data.helpers import agents_of, walk, write
-from jaxeval.cli.main import main
 from tests.data.predictions.helpers import refusal
 
 FRAMES = range(100, 310, 10)
@@ -242,7 +242,11 @@ def test_leaving_out_a_neighbour_leaves_col_i_without_a_value(tmp_path, capsys, 
     scenes = [scene(7, 1), scene(0, 4, s=600, e=800, tag=[1, []])]
     true_file = truth(tmp_path / "a.ndjson", scenes, rows)
     future = [row for row in rows if row[0] % 500 >= 190] + [(f, 3, np.nan, np.nan) for f in FRAMES[9:]]
-    tracks = [track(row, prediction_number=0, scene_id=0 if row[1] == 4 else 7) for row in future if row[1] != left_out]
+    tracks = [
+        track(row, prediction_number=0, scene_id=0 if row[1] == 4 else 7)
+        for row in future
+        if row[1] != left_out
+    ]
     path = ndjson(tmp_path / "p.ndjson", [*scenes, *tracks])
     data = jaxeval.prepare("trajnetpp", true_file)
     predictions = read_predictions(path, data)
@@ -276,7 +280,9 @@ def test_a_test_files_scenes_may_overlap(real_data, tmp_path, repeats):
     frames = np.array([item["track"]["f"] for item in tracks])
     starts = np.array([[item["scene"]["s"]] for item in scenes])
     rows = np.nonzero((frames >= starts) & (frames < starts + 90))[1]
-    path = ndjson(tmp_path / "biwi_hotel.ndjson", scenes + [tracks[i] for i in (rows if repeats else np.unique(rows))])
+    path = ndjson(
+        tmp_path / "biwi_hotel.ndjson", scenes + [tracks[i] for i in (rows if repeats else np.unique(rows))]
+    )
     test, whole = (jaxeval.prepare("trajnetpp", file) for file in (path, true_file))
     assert (len(test), test.info.has_future) == (229, False)
     assert not any(batch.target_valid.any() for batch in test.batches(256))

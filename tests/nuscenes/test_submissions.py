@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import jaxeval
+from jaxeval.cli.main import main
 from jaxeval.data.predictions.rows import MatchedPredictions
 from jaxeval.nuscenes import read_predictions, write_submission
-from jaxeval.cli.main import main
 from tests.data.predictions.helpers import refusal
 
 FUTURE = [[1500.0 + step, 900.0] for step in range(12)]
@@ -90,4 +90,6 @@ def test_ground_truth_with_no_history_still_tells_a_local_frame(real_data):
     given = read_predictions(real_data / "nuscenes/predictions.json")
     MatchedPredictions(given, data)
     with pytest.raises(jaxeval.InputError, match="in a local frame"):
-        MatchedPredictions(dataclasses.replace(given, positions=given.positions - given.positions[:, :1, :1]), data)
+        MatchedPredictions(
+            dataclasses.replace(given, positions=given.positions - given.positions[:, :1, :1]), data
+        )

@@ -188,7 +188,7 @@ def _fits_type(points: np.ndarray, kind: str) -> np.ndarray:
     values = np.stack([points.real, points.imag])
     gap = _spacing(values, kind)
     nearest = np.rint(values / gap) * gap
-    fits = np.abs(values - nearest) <= 5e-4
+    fits = np.abs(values - nearest) < 6e-4  # printed with three decimals or more
     if kind == "float32":
         for decimals in (1, 2):
             fits |= np.abs(values - nearest.round(decimals)) < 1e-6
@@ -209,6 +209,7 @@ def _check_number_type(predictions: Predictions, now: Present, usual_step: float
     """Values that were widened again, or printed, still lie on their narrow type's grid."""
     first = _paths(predictions, now.row, np.s_[:1])[0]
     size = np.maximum(np.abs(first.real), np.abs(first.imag))
+    found = []
     for kind in (*_SIGNIFICANT_BITS, _WHOLE_NUMBERS):
         gap = _spacing(size, kind)
         hit, among = gap > _COARSEST[unit], np.ones(len(size), bool)
@@ -223,7 +224,10 @@ def _check_number_type(predictions: Predictions, now: Present, usual_step: float
             hit &= among & ~_is_far(first, now, 3 * usual_step + gap)
             hit[hit] = _fits_type(_paths(predictions, now.row[hit]), kind).all(axis=0)
         if (agent := _mostly(hit, among, now, 0.5)) is not None:
-            raise _too_coarse(predictions, now.row[agent], kind, gap[agent], unit)
+            found.append((kind, agent, gap[agent]))
+    if found:  # a coarse grid lies on every finer one
+        kind, agent, widest = max(found, key=lambda entry: entry[2])
+        raise _too_coarse(predictions, now.row[agent], kind, widest, unit)
 
 
 def _too_coarse(predictions: Predictions, row: int, kind: str, gap: float, unit: str) -> InputError:

@@ -78,7 +78,12 @@ def test_a_bad_model_is_not_refused(cv):
     forecasts = [cv.last + speed * (cv.path - cv.last) for speed in (0, -1, 3, 10)]
     forecasts += [cv.path + random.normal(0, sigma, cv.path.shape) for sigma in (1, 3, 10, 1000)]
     forecasts += [cv.path + offset for offset in (1, -2, 5, 100, (20, 12), (0, 3))]
-    forecasts += [cv.path.astype(np.float32), cv.path.round(2), cv.path.round(1), cv.last.round(2) + 0 * cv.path + 0.1]
+    forecasts += [
+        cv.path.astype(np.float32),
+        cv.path.round(2),
+        cv.path.round(1),
+        cv.last.round(2) + 0 * cv.path + 0.1,
+    ]
     for positions in forecasts:
         MatchedPredictions(cv.given(positions), cv.data)
 
@@ -161,7 +166,9 @@ def test_headings_in_degrees_are_told_from_unwrapped_radians(cv):
 def test_the_flag_scores_a_table_as_it_is(tmp_path, capsys):
     tracks = write(tmp_path / "t.csv", as_text([(f, 1, 20 + 0.53 * f, 7.1) for f in range(4)]))
     local = write(tmp_path / "p.csv", as_text([(1, 1, t, 0.53 * t, 0) for t in (1, 2)], "frame,id,step,x,y"))
-    command = f"score --dataset=tracks --data={tracks} --dt=0.4 --obs_len=2 --pred_len=2 --predictions={local}"
+    command = (
+        f"score --dataset=tracks --data={tracks} --dt=0.4 --obs_len=2 --pred_len=2 --predictions={local}"
+    )
     assert "in a local frame" in refusal(*command.split())
     main([*command.split(), "--as_given"])
     assert f"{np.hypot(20.53, 7.1):.3f}" in capsys.readouterr().out
@@ -171,7 +178,9 @@ def test_predictions_take_any_librarys_arrays(tmp_path):
     torch = pytest.importorskip("torch")
     cv = constant_velocity(walkers(3))
     given = cv.given(torch.tensor(cv.path, requires_grad=True), probs=torch.ones(6, 1, dtype=torch.bfloat16))
-    given = dataclasses.replace(given, agent_id=given.agent_id.tolist(), scales=jnp.ones(cv.path.shape, jnp.bfloat16))
+    given = dataclasses.replace(
+        given, agent_id=given.agent_id.tolist(), scales=jnp.ones(cv.path.shape, jnp.bfloat16)
+    )
     jaxeval.write_predictions(tmp_path / "p.npz", given)
     found = jaxeval.read_predictions(tmp_path / "p.npz", cv.data)
     np.testing.assert_equal(found.per_mode(), {"positions": cv.path, "probs": 1, "scales": 1})

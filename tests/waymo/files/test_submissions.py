@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxeval
-from jaxeval.cli.main import main
 from benchmarks.waymo import synthetic
+from jaxeval.cli.main import main
 from jaxeval.errors import InputError
 from jaxeval.waymo.files import archives, submissions
 from jaxeval.waymo.files.messages import MESSAGES
