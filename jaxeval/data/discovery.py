@@ -2,6 +2,7 @@
 
 import collections
 import fnmatch
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -57,11 +58,19 @@ def is_document(name: str) -> bool:
     return bool(_DOCUMENT.fullmatch(name))
 
 
-def search(data: Path, dataset: str, wanted: Callable[[str], object]) -> Found:
+def search(
+    data: Path,
+    dataset: str,
+    wanted: Callable[[str], object],
+    *,
+    confirm: Callable[[str], bool] | None = None,
+    deep: bool = True,
+) -> Found:
     """`data` if it is a file, else the files at any depth whose lower-case names are `wanted`.
 
     A folder with a subfolder named after the data set holds several data sets, so its other subfolders
     are left alone. Links are followed, hidden files are not data, and files from several splits are refused.
+    `confirm` may look into each wanted file, given its path. `deep` is False for a format with no subfolders.
     """
     if not data.is_dir():
         if not data.exists():
@@ -70,26 +79,28 @@ def search(data: Path, dataset: str, wanted: Callable[[str], object]) -> Found:
     root, remarks = str(data), []
     names, subfolders = _listing(root)
     own = next((entry for entry in subfolders if entry.name.lower() == dataset), None)
-    folders: Iterable[tuple[str, list[str]]]
     if own is None:
         folders = _walk(root)
     else:
-        folders = [(root, [name for name in names if wanted(name.lower())]), *_walk(own.path)]
+        folders = itertools.chain([(root, names)], _walk(own.path))
         root = own.path
         if len(subfolders) > 1:
             remarks.append(f"Of the subfolders, only {own.name} was read.")
+    if not deep:
+        folders = itertools.islice(folders, 1 if own is None else 2)
 
     files, others = [], []
     for folder, names in folders:
         prefix = os.path.join(folder, "")
         for name in names:
             lower = name.lower()
-            if lower.endswith(_UNFINISHED_SUFFIXES) and wanted(lower.rpartition(".")[0]):
-                if name.rpartition(".")[0] not in names:
+            if lower.endswith(_UNFINISHED_SUFFIXES):
+                if wanted(lower.rpartition(".")[0]) and name.rpartition(".")[0] not in names:
                     raise InputError(f"{prefix}{name} is an unfinished download: finish it, or delete it")
-                others.append(prefix + name)
-            else:
-                (files if wanted(lower) else others).append(prefix + name)
+            elif wanted(lower) and (confirm is None or confirm(prefix + name)):
+                files.append(prefix + name)
+                continue
+            others.append(prefix + name)
     return Found(root, files, others, [*remarks, *_check_splits(root, files)])
 
 
@@ -131,7 +142,7 @@ def _listing(folder: str) -> tuple[list[str], list[os.DirEntry[str]]]:
                     )
                 if entry.is_dir():
                     subfolders.append(entry)
-                else:
+                elif entry.is_file():  # reading a pipe would wait for ever
                     names.append(entry.name)
     except OSError as error:
         raise InputError(f"cannot list the folder {folder}: {error.strerror}") from error

@@ -24,6 +24,9 @@ class Recording:
         heading: `[R]` recorded orientation in radians, if any.
         labels: `[R]` int8 for each slice; a scene takes the value at its present.
         frame_label: Turns frames into the file's own numbers, where those are times.
+        time: `[R]` what the file's clock reads, if it has one beside its frames.
+        unit: The unit that the file states, if any. Lengths have been converted from it to metres.
+        resolution: The gap between neighbouring positions, if the file's type is narrower than float64.
     """
 
     name: str
@@ -35,6 +38,9 @@ class Recording:
     heading: np.ndarray | None = None
     labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     frame_label: Callable[[np.ndarray], np.ndarray] = np.asarray
+    time: np.ndarray | None = None
+    unit: str | None = None
+    resolution: float = 0.0
 
     @classmethod
     def from_rows(
@@ -50,6 +56,7 @@ class Recording:
         labels: Mapping[str, np.ndarray] | None = None,
         id_names: np.ndarray | None = None,
         frame_label: Callable[[np.ndarray], np.ndarray] = np.asarray,
+        time: np.ndarray | None = None,
     ) -> "Recording":
         """Sorts and checks rows in any order. `where(i)` names row i in a message: "a.txt, line 7".
 
@@ -69,9 +76,8 @@ class Recording:
             agent_names = id_names[agent_names]
         frame, position = frame.astype(np.int64, copy=False), position.astype(float, copy=False)
         order = np.lexsort((frame, agent))
-        rows = cls(name, 1, frame, agent, agent_names, position, heading, labels or {}, frame_label).take(
-            order
-        )
+        rows = cls(name, 1, frame, agent, agent_names, position, heading, labels or {}, frame_label, time)
+        rows = rows.take(order)
 
         same_agent, steps = np.diff(rows.agent) == 0, np.diff(rows.frame)
         if len(repeats := np.flatnonzero(same_agent & (steps == 0))):
@@ -93,6 +99,7 @@ class Recording:
             agent=self.agent[rows],
             position=np.ascontiguousarray(self.position[rows]),
             heading=None if self.heading is None else self.heading[rows],
+            time=None if self.time is None else self.time[rows],
             labels={name: label[rows] for name, label in self.labels.items()},
         )
 

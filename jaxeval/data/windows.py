@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxeval.data.origins import scene_origins
+from jaxeval.data.plausibility import check_resolution, check_speed, check_unit, in_metres
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Info, Role, Scenes, Source, ragged_range, scene_name
 from jaxeval.errors import InputError
@@ -27,11 +29,12 @@ class _Rule:
     future_steps: int | None = None
     scored_agents: int = 1
     start_up_s: float = 0.0
+    keeps_unscored: bool = True
 
 
 RULES = {
     "complete": _Rule(),
-    "social_gan": _Rule(scored_agents=2),
+    "social_gan": _Rule(scored_agents=2, keeps_unscored=False),
     "partial": _Rule(future_steps=2),
     "sliding": _Rule(observed_steps=2, start_up_s=START_UP_S),
 }
@@ -54,16 +57,31 @@ def windowed(
     windows: str = "complete",
     obs_len: int = 8,
     pred_len: int = 12,
+    unit: str | None = None,
     **info: Any,
 ) -> Source:
-    """The scenes of each table row's recordings. `info` holds the remaining fields of `Info`."""
+    """The scenes of each table row's recordings. `info` holds the remaining fields of `Info`.
+
+    `unit` is that of the positions, which become metres unless it is "px". Without it they are taken as
+    metres, or as their file states, and are refused if the agents' speeds rule that out.
+    """
     if windows not in RULES:
         raise InputError(f"unknown windows {windows!r}: choose from {', '.join(RULES)}")
     check_lengths(obs_len, pred_len)
     info.setdefault("protocol", "eth_ucy")
     if windows == "sliding":
         info["notes"] = (*info.get("notes", ()), SLIDING_NOTE)
+    check_unit(unit)
+    rows = {name: [in_metres(recording, unit) for recording in row] for name, row in rows.items()}
+    recordings = [recording for row in rows.values() for recording in row]
+    info["unit"] = _unit_of_results(recordings, unit)
+    if unit not in (None, info["unit"]):
+        info["options"] = {**info.get("options", {}), "unit": unit}
     described = Info(windows=windows, obs_len=obs_len, pred_len=pred_len, rows=tuple(rows), **info)
+    for recording in recordings:
+        check_resolution(recording)
+        if unit is None and described.unit == "m":
+            check_speed(recording, described.dt, described.slices.get("type", ()))
 
     cuts = {name: [_Cut(recording, described) for recording in rows[name]] for name in rows}
     for name, row_cuts in cuts.items():
@@ -73,7 +91,6 @@ def windowed(
                 f"no {windows} window of {obs_len} + {pred_len} steps fits "
                 f"{', '.join(r.name for r in rows[name][:5])}: the longest unbroken track has {longest} steps"
             )
-    recordings = [recording for row in rows.values() for recording in row]
     if len({recording.heading is None for recording in recordings}) > 1:
         bare = next(recording.name for recording in recordings if recording.heading is None)
         raise InputError(f"{bare} has no heading, but other recordings do: give it in all or in none")
@@ -91,6 +108,13 @@ def windowed(
         for chunk in cut.chunks(row, dtypes)
     )
     return Source(described, chunks, sum(len(cut.present_frames) for row in cuts.values() for cut in row))
+
+
+def _unit_of_results(recordings: Sequence[Recording], unit: str | None) -> str:
+    in_pixels = {(recording.unit or unit) == "px": recording.name for recording in recordings}
+    if len(in_pixels) > 1:
+        raise InputError(f"{in_pixels[True]} is in pixels and {in_pixels[False]} is not: read them apart")
+    return "px" if True in in_pixels else "m"
 
 
 class _Cut:
@@ -145,12 +169,15 @@ class _Cut:
     def _scenes(self, scenes: np.ndarray, row: int, dtypes: Mapping[str, np.dtype]) -> Scenes:
         recording, obs_len, counts = self.recording, self.info.obs_len, self.counts[scenes]
         present = self.by_frame[ragged_range(self.starts[scenes], counts)]
+        origin = scene_origins(recording, present, counts, self.scored[present])
+        if not RULES[self.info.windows].keeps_unscored:
+            counts = np.add.reduceat(self.scored[present], np.cumsum(counts) - counts, dtype=np.int64)
+            present = present[self.scored[present]]
         rows = self.row_at[self.slot[present, None] + np.arange(1 - obs_len, self.info.pred_len + 1)]
         valid, scored = rows >= 0, self.scored[present]
         # A track that returns after a hole is scored only up to the hole.
         valid[scored, obs_len:] = np.logical_and.accumulate(valid[scored, obs_len:], axis=1)
 
-        origin = np.add.reduceat(recording.position[present], np.cumsum(counts) - counts) / counts[:, None]
         # As complex numbers, the points gather and subtract as single items, several times faster.
         points = np.take(recording.position.view(np.complex128)[:, 0], rows)
         points -= np.repeat(origin.view(np.complex128), counts, axis=0)

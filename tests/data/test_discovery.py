@@ -91,7 +91,7 @@ def test_a_folder_of_many_data_sets(tmp_path):
     found = tables(tmp_path)
     assert (relative(found), found.notes) == (
         ["../beside.csv", "a.csv"],
-        ("Of the subfolders, only ours was read.",),
+        ("Of the subfolders, only ours was read.", "Files that were not read: ../sources.json."),
     )
 
 

@@ -29,6 +29,8 @@ def plain_windows(rows, rule, obs_len, pred_len, stride):
             if scored and not there[obs_len:].all():
                 points[obs_len + there[obs_len:].argmin() :] = np.nan
             scene["r", present, agent] = scored, points
+        if rule == "social_gan":
+            scene = {key: (scored, points) for key, (scored, points) in scene.items() if scored}
         if sum(scored for scored, _ in scene.values()) >= (2 if rule == "social_gan" else 1):
             found |= scene
     return found
@@ -145,3 +147,9 @@ def test_the_simulated_crowd_is_seeded_ragged_and_says_what_it_is():
 def test_the_simulation_refuses_what_it_cannot_run(options):
     with pytest.raises(InputError):
         jaxeval.prepare("simulated", **options)
+
+
+def test_social_gan_scenes_hold_the_scored_agents_alone(real_data):
+    data = jaxeval.prepare("eth_ucy", real_data, test_scene="eth", windows="social_gan")
+    agents = agents_of(data)
+    assert (len(data), len(agents), all(scored for scored, _ in agents.values())) == (70, 181, True)

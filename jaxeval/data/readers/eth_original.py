@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from jaxeval.data.readers.releases import Release, find_files, version_of
+from jaxeval.data.readers.releases import Release, find_files, fixed_rate_recording, version_of
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
 from jaxeval.data.tables.columns import Schema
@@ -19,24 +17,31 @@ SCHEMA = Schema(
     required=("frame", "id", "x", "y"),
     by_position=("frame id x - y - - -",),
 )
+_COMPANIONS = ("h.txt", "map.png", "destinations.txt", "groups.txt", "info.txt", "*.avi")
 _RELEASES = {
     "seq_eth": Release(8908, "90a18441769e", "7ce93569621e", "53be3af79cfa"),
     "seq_hotel": Release(6544, "f6fc401307dd", "5d642218e38c", "aee7cf6d9731"),
 }
 
 
-def read(data: Path | None, *, windows: str = "complete", obs_len: int = 8, pred_len: int = 12) -> Source:
+def read(
+    data: Path | None,
+    *,
+    windows: str = "complete",
+    obs_len: int = 8,
+    pred_len: int = 12,
+    unit: str | None = None,
+) -> Source:
     """A row for each obsmat.txt, named after its folder: seq_eth is `eth` and seq_hotel is `hotel`."""
-    rows, others = {}, []
-    for name, path in find_files(data, "eth_original", "obsmat.txt").items():
-        table = read_table(path, SCHEMA)
-        frame, agent, position = table.whole("frame"), table.whole("id"), table.points()
+    rows: dict[str, list[Recording]] = {}
+    others = []
+    files = find_files(data, "eth_original", "obsmat.txt", companions=_COMPANIONS)
+    for name, path in files.items():
         release = _RELEASES.get(path.absolute().parent.name)
-        if release is None or not release.matches(np.column_stack([frame, agent, position]), path):
+        recording, is_pinned = fixed_rate_recording(read_table(path, SCHEMA), name, DT, release)
+        rows.setdefault(name.removeprefix("seq_"), []).append(recording)
+        if not is_pinned:
             others.append(name)
-        rows[name.removeprefix("seq_")] = [
-            Recording.from_rows(name, frame, agent, position, where=table.where)
-        ]
     return windowed(
         rows,
         windows=windows,
@@ -45,6 +50,7 @@ def read(data: Path | None, *, windows: str = "complete", obs_len: int = 8, pred
         dataset="eth_original",
         version=version_of("original ETH obsmat", others),
         dt=DT,
+        unit=unit,
         average=tuple(rows) if len(rows) > 1 else (),
-        notes=(CREDIT,),
+        notes=(CREDIT, *files.notes),
     )

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
+from jaxeval.data.discovery import Found, named, search
 from jaxeval.data.readers.download import fetch
-from jaxeval.data.readers.releases import Release, version_of
+from jaxeval.data.readers.releases import Release, fixed_rate_recording, version_of
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
+from jaxeval.data.tables.clock import TIME_NAMES
 from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.sources import read_table
+from jaxeval.data.tables.text_files import unpacked_name
 from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
 
@@ -54,7 +55,13 @@ _RELEASES = {
     "uni_examples": Release(2747, "9dc0c140cc49", "f265fc959302", "c9d699fed8d2"),
 }
 SCHEMA = Schema(
-    names={"frame": "frame_id", "id": "agent_id ped ped_id track_id", "x": "pos_x", "y": "pos_y"},
+    names={
+        "frame": "frame_id",
+        "id": "agent_id ped ped_id track_id",
+        "x": "pos_x",
+        "y": "pos_y",
+        "time": TIME_NAMES,
+    },
     required=("frame", "id", "x", "y"),
     by_position=("frame id x y",),
 )
@@ -69,6 +76,7 @@ def read(
     pred_len: int = 12,
     split: str = "test",
     test_scene: str | None = None,
+    unit: str | None = None,
 ) -> Source:
     """The five test sets, or one split of the fold that leaves `test_scene` out."""
     if split not in SPLITS:
@@ -79,7 +87,7 @@ def read(
     if not files.path.is_dir():
         if test_scene is not None:
             raise InputError(f"{data} is one recording, and a fold needs the folder of all eight")
-        rows = {"all": [files.read(files.path)]}
+        rows = {"all": [files.read(files.path, Path(unpacked_name(files.path.name)).stem)]}
     elif test_scene is None or split == "test":
         rows = files.test_sets([test_scene] if test_scene else TEST_RECORDINGS)
     else:
@@ -94,9 +102,10 @@ def read(
         dataset="eth_ucy",
         version=files.version(),
         dt=DT,
+        unit=unit,
         average=tuple(rows) if len(rows) > 1 else (),
         options={"split": split, "test_scene": test_scene},
-        notes=files.notes(),
+        notes=(*files.credits(), *files.unread().notes),
     )
 
 
@@ -108,26 +117,34 @@ class Files:
             raise InputError("eth_ucy reads files; arrays and data frames are the data set tracks")
         self.path = data or fetch("eth_ucy", _URL, CHECKSUMS, CREDIT)
         self._pinned: dict[str, bool] = {}
+        self._found = search(self.path, "eth_ucy", named("*.txt", "*.txt.*", "lcas.*"), deep=False)
+        # Where a name occurs twice, the plain file nearest the top is the one.
+        self._paths: dict[str, str] = {}
+        for file in sorted(self._found, key=len):
+            self._paths.setdefault(unpacked_name(Path(file).name).lower(), file)
 
     def test_sets(self, rows: Iterable[str] = TEST_RECORDINGS) -> dict[str, list[Recording]]:
         return {row: [self.find(name) for name in TEST_RECORDINGS[row]] for row in rows}
 
     def find(self, name: str) -> Recording:
-        for path in (self.path / f"{name}.txt", self.path / "eth_ucy" / f"{name}.txt"):
-            if path.is_file():
-                return self.read(path)
-        raise InputError(f"{self.path} has no {name}.txt")
+        if f"{name}.txt" not in self._paths:
+            raise InputError(f"{self.path} has no {name}.txt")
+        return self.read(Path(self._paths[f"{name}.txt"]), name)
 
-    def read(self, path: Path) -> Recording:
+    def read(self, path: Path, name: str) -> Recording:
         table = read_table(path, SCHEMA)
-        frame, agent, position = table.whole("frame"), table.whole("id"), table.points()
-        release = _RELEASES.get(path.stem)
-        values = np.column_stack([frame, agent, position])
-        self._pinned[path.stem] = release is not None and release.matches(values, path)
-        return Recording.from_rows(path.stem, frame, agent, position, where=table.where)
+        recording, self._pinned[name] = fixed_rate_recording(table, name, DT, _RELEASES.get(name))
+        return recording
 
     def version(self) -> str:
         return version_of(VERSION, [name for name, pinned in self._pinned.items() if not pinned])
 
-    def notes(self) -> tuple[str, ...]:
+    def credits(self) -> tuple[str, ...]:
         return (CREDIT, FAST_ETH) if self._pinned.get("biwi_eth") else (CREDIT,)
+
+    def unread(self) -> Found:
+        """The folder's files that are no part of ETH/UCY."""
+        # The recordings of other folds belong here, and so does L-CAS.
+        known = {self._paths.get(name) for name in (*CHECKSUMS, "lcas.ndjson", "lcas.csv")}
+        others = [file for file in (*self._found, *self._found.others) if file not in known]
+        return Found(self._found.root, (), others if self.path.is_dir() else ())

@@ -8,9 +8,11 @@ from jaxeval.data.readers.download import fetch
 from jaxeval.data.readers.releases import Release, find_files, version_of
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
+from jaxeval.data.tables.clock import TIME_NAMES, check_fixed_rate
 from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.ndjson import read_ndjson
 from jaxeval.data.tables.sources import read_table
+from jaxeval.data.tables.text_files import unpacked_name
 from jaxeval.data.tables.time_grid import recordings_of
 from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
@@ -30,7 +32,8 @@ _RELEASE = Release(9610, "b4d56f51a07c", "992d1169bc2a", "bbb57df56fef")
 _SPLIT_AT = (0.7, 0.8)
 _CSV = Schema(
     names={
-        "frame": "time timestamp",
+        "frame": "",
+        "time": TIME_NAMES,
         "id": "person person_id",
         "x": "",
         "y": "",
@@ -38,7 +41,7 @@ _CSV = Schema(
         "rot_w": "",
         "recording": "scene scene_id",
     },
-    required=("frame", "id", "x", "y", "rot_z", "rot_w"),
+    required=("frame|time", "id", "x", "y", "rot_z", "rot_w"),
     by_position=("frame id x y rot_z rot_w recording",),
     text=("id", "recording"),
 )
@@ -51,11 +54,12 @@ def read(
     obs_len: int = 8,
     pred_len: int = 12,
     split: str = "all",
+    unit: str | None = None,
 ) -> Source:
     """All of L-CAS, or the first 70% (train), next 10% (val) or last 20% (test) of its frames."""
     if split not in ("all", *SPLITS):
         raise InputError(f"unknown split {split!r}: choose from all, {', '.join(SPLITS)}")
-    recordings, version = read_recordings(data)
+    recordings, version, notes = read_recordings(data)
     if split != "all":
         recordings = [recording.split_in_time(*_SPLIT_AT)[SPLITS.index(split)] for recording in recordings]
     return windowed(
@@ -66,32 +70,42 @@ def read(
         dataset="lcas",
         version=version,
         dt=DT,
+        unit=unit,
         options={"split": split},
-        notes=(CREDIT,),
+        notes=(CREDIT, *notes),
     )
 
 
-def read_recordings(data: Path | None, *, only_named: bool = False) -> tuple[list[Recording], str]:
-    """The recordings and their version. `only_named` suits a folder that holds other data sets too."""
+def read_recordings(
+    data: Path | None, *, only_named: bool = False
+) -> tuple[list[Recording], str, tuple[str, ...]]:
+    """The recordings, their version and notes. `only_named` suits a folder that holds other data sets too."""
     data = data or fetch("lcas", _URL, CHECKSUMS, CREDIT)
     any_name = not only_named
     if isinstance(data, Path) and (data / "lcas").is_dir():
         data, any_name = data / "lcas", True
     patterns = ("lcas.ndjson", "lcas*.csv", *(("*.ndjson", "*.csv") if any_name else ()))
-    path, *others = find_files(data, "lcas", *patterns).values()
+    files = find_files(data, "lcas", *patterns)
+    path, *others = files.values()
+    notes = files.notes if any_name else ()
     if others:
         raise InputError(f"both {path} and {others[0]} could be L-CAS: give one file, or a folder with one")
-    if path.suffix.lower() in (".ndjson", ".jsonl", ".json"):
-        return _read_conversion(path)
+    if unpacked_name(path.name).lower().endswith((".ndjson", ".jsonl", ".json")):
+        return *_read_conversion(path), notes
     table = read_table(path, _CSV)
     yaw = np.angle((table.finite("rot_w") + 1j * table.finite("rot_z")) ** 2)  # 2 atan2(z, w), wrapped
-    found = recordings_of(table, lambda scene: "lcas" if scene is None else f"lcas/{scene}", heading=yaw)
-    return [recording for recording, _ in found], "original L-CAS csv"
+    found = list(
+        recordings_of(table, lambda scene: "lcas" if scene is None else f"lcas/{scene}", heading=yaw)
+    )
+    check_fixed_rate([step for _, step in found], DT)
+    return [recording for recording, _ in found], "original L-CAS csv", notes
 
 
 def _read_conversion(path: Path) -> tuple[list[Recording], str]:
     _, tracks = read_ndjson(path)
     frame, agent, position = tracks.whole("frame"), tracks.whole("id"), tracks.points()
-    pinned = path.stem == "lcas" and _RELEASE.matches(np.column_stack([frame, agent, position]), path)
+    pinned = path.name.lower().startswith("lcas.") and _RELEASE.matches(
+        np.column_stack([frame, agent, position]), path
+    )
     recording = Recording.from_rows("lcas", frame, agent, position, where=tracks.where)
     return [recording], version_of("TrajNet++'s part of L-CAS", [] if pinned else [path.name])

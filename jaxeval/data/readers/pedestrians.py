@@ -14,14 +14,21 @@ PAPER_NAMES = (
 )
 
 
-def read(data: Path | None, *, windows: str = "complete", obs_len: int = 8, pred_len: int = 12) -> Source:
+def read(
+    data: Path | None,
+    *,
+    windows: str = "complete",
+    obs_len: int = 8,
+    pred_len: int = 12,
+    unit: str | None = None,
+) -> Source:
     """Six rows, from a folder that holds the files or the subfolders eth_ucy and lcas."""
     if data is not None and not (isinstance(data, Path) and data.is_dir()):
         raise InputError("pedestrians needs a folder that holds ETH/UCY and L-CAS as --data")
     outdoors = eth_ucy.Files(data)
     rows = outdoors.test_sets()
-    indoors, lcas_version = lcas.read_recordings(data, only_named=True)
-    notes = (PAPER_NAMES, *outdoors.notes(), lcas.CREDIT)
+    indoors, lcas_version, lcas_notes = lcas.read_recordings(data, only_named=True)
+    notes = (PAPER_NAMES, *outdoors.credits(), lcas.CREDIT, *outdoors.unread().notes, *lcas_notes)
     if indoors[0].heading is not None:
         notes += (
             "Headings are directions of travel in every row; --dataset=lcas uses L-CAS's orientations.",
@@ -34,6 +41,7 @@ def read(data: Path | None, *, windows: str = "complete", obs_len: int = 8, pred
         dataset="pedestrians",
         version=f"{outdoors.version()}; {lcas_version}",
         dt=eth_ucy.DT,
+        unit=unit,
         average=tuple(rows),
         notes=notes,
     )

@@ -12,6 +12,7 @@ _WINDOWS = (
     *_LENGTHS,
 )
 _EVERY = Option("every", int, "Keep every n-th sample time.")
+_UNIT = Option("unit", str, "The unit of the files' positions, such as m, cm, mm, ft or px.")
 
 
 def _windowed(name: str, summary: str, *options: Option) -> DatasetRecord:
@@ -25,11 +26,12 @@ RECORDS = (
         "ETH/UCY in four columns",
         SPLIT,
         Option("test_scene", str, "The set that a fold leaves out, such as zara1."),
+        _UNIT,
     ),
-    _windowed("pedestrians", "ETH/UCY with L-CAS"),
-    _windowed("eth_original", "ETH at its true rate"),
-    _windowed("ucy_original", "UCY's splines", _EVERY),
-    _windowed("lcas", "L-CAS", SPLIT),
+    _windowed("pedestrians", "ETH/UCY with L-CAS", _UNIT),
+    _windowed("eth_original", "ETH at its true rate", _UNIT),
+    _windowed("ucy_original", "UCY's splines", _EVERY, _UNIT),
+    _windowed("lcas", "L-CAS", SPLIT, _UNIT),
     _windowed("sdd", "Stanford Drone", _EVERY),
     DatasetRecord(
         "trajnetpp",
@@ -46,7 +48,7 @@ RECORDS = (
         Option("dt", float, "Seconds between consecutive samples."),
         _EVERY,
         Option("columns", str, "Which column is which, such as frame=t,id=track,x=0,y=1."),
-        Option("unit", str, "The unit of positions, m (default) or px."),
+        _UNIT,
     ),
     ProtocolRecord("eth_ucy", "ADE and FDE, or their best of 20"),
     ProtocolRecord("trajnetpp", "the primary agent's errors and collisions", neighbours=True),

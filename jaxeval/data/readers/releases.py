@@ -8,7 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeval.data.discovery import Found, named, search
+from jaxeval.data.recording import Recording
+from jaxeval.data.tables.clock import check_fixed_rate
+from jaxeval.data.tables.table import Table
 from jaxeval.data.tables.text_files import COMPRESSED_SUFFIXES, unpacked_name
+from jaxeval.data.tables.time_grid import recordings_of
 from jaxeval.errors import InputError
 
 _FIRST_ROWS = 3
@@ -33,7 +37,7 @@ class Release(NamedTuple):
         first = hashlib.sha256(values[:_FIRST_ROWS].data).hexdigest()[:12]
         return cls(len(values), first, all_but_last, digest.hexdigest()[:12])
 
-    def matches(self, values: np.ndarray, path: Path) -> bool:
+    def matches(self, values: np.ndarray, path: object) -> bool:
         """Whether these are the pinned values. Raises if they start like them and end early."""
         found = Release.of(values)
         if found.rows <= _FIRST_ROWS or (found.first_rows == self.first_rows and found.rows < self.rows):
@@ -41,6 +45,18 @@ class Release(NamedTuple):
         if found != self and found.all_but_last_value == self.all_but_last_value:
             raise InputError(f"{path} is cut off inside its last number")
         return found == self
+
+
+def fixed_rate_recording(
+    table: Table, name: str, dt: float, release: Release | None
+) -> tuple[Recording, bool]:
+    """A table of whole frames and ids, and whether it is the pinned release. Any other is checked."""
+    frame, agent, position = table.whole("frame"), table.whole("id"), table.points()
+    if release is not None and release.matches(np.column_stack([frame, agent, position]), table.source):
+        return Recording.from_rows(name, frame, agent, position, where=table.where), True
+    ((recording, step),) = recordings_of(table, lambda _: name, strict_frames=False)
+    check_fixed_rate([step], dt)
+    return recording, False
 
 
 def version_of(release: str, others: Iterable[str]) -> str:

@@ -31,7 +31,8 @@ def read(
     """Every annotations.txt, at each `every`-th video frame. A row marked lost is a hole in its track."""
     check_every(every)
     types, recordings = Types(), []
-    for name, path in find_files(data, "sdd", "annotations.txt").items():
+    files = find_files(data, "sdd", "annotations.txt", companions=("reference.jpg", "video.mov"))
+    for name, path in files.items():
         table = read_table(path, SCHEMA)
         table = table.take((table.whole("frame") % every == 0) & (table.whole("lost") == 0))
         centre = (table.points("xmin", "ymin") + table.points("xmax", "ymax")) / 2
@@ -51,5 +52,5 @@ def read(
         unit="px",
         slices=slices,
         options={"every": every},
-        notes=(CREDIT, PIXELS),
+        notes=(CREDIT, PIXELS, *files.notes),
     )

@@ -1,10 +1,12 @@
 """Which column of a table is which: by header name, by position, or as the user says."""
 
 import dataclasses
+import functools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
+from jaxeval.data.tables.units import spellings, words_of
 from jaxeval.errors import InputError
 
 Chosen = Mapping[str, str | int | None]  # for each field a header name, an index, or None to ignore it
@@ -15,8 +17,9 @@ class Schema:
     """The fields of one kind of table.
 
     Attributes:
-        names: For each field, the other header names that mean it, separated by spaces.
-        required: The fields that must be there. "frame|time" takes the first that is.
+        names: For each field, the other header names that mean it, separated by spaces. Those after a
+            "|" count only if none before it is there.
+        required: The fields that must be there. "frame|time" needs either.
         by_position: The fields in order, for each width that a table with no header may have. "-" is unread.
         text: The fields that hold labels. The others hold numbers.
         choosable: Whether its reader has a `columns` option, which messages then suggest.
@@ -54,12 +57,35 @@ class Schema:
                 found[field] = [name] if 0 <= name < len(header) else []
         taken = {index for indices in found.values() for index in indices}
         for field in self._open_fields(chosen):
-            for names in ([field], self.names[field].split()):  # the field's own name wins
-                wanted = {plain(name) for name in names}
+            for wanted in self._ranked_names[field]:
                 if indices := [i for i, key in enumerate(keys) if key in wanted and i not in taken]:
                     found[field] = indices
+                    taken.update(indices)
                     break
         return {field: indices for field, indices in found.items() if indices}
+
+    @functools.cached_property
+    def _ranked_names(self) -> dict[str, list[set[str]]]:
+        """Each field's own name, then its other names, then all those with a unit at the end."""
+        ranked = {}
+        for field, others in self.names.items():
+            ranks = [{plain(name) for name in names.split()} for names in (field, *others.split("|"))]
+            # t_min is as likely to be a least time as minutes, and heading_deg is a field of its own.
+            units = set() if field == "heading" else spellings(field).keys() - {"min", "deg"}
+            ranked[field] = [*ranks, {name + unit for names in ranks for name in names for unit in units}]
+        return ranked
+
+    def units(self, header: Sequence[str], fields: Mapping[str, int]) -> dict[str, str]:
+        """The units that the names of the fields' columns state, such as mm for "x (mm)" or "east_mm"."""
+        stated = {}
+        for field, index in fields.items():
+            words, unit_of = words_of(header[index]), spellings(field)
+            endings = words[-1:] if len(words) > 1 or field == "time" else []
+            for names in self._ranked_names[field][:-1]:  # a name in one word, such as timestampms
+                endings += [plain(header[index]).removeprefix(name) for name in sorted(names)]
+            if unit := next((unit_of[ending] for ending in endings if ending in unit_of), None):
+                stated[field] = unit
+        return stated
 
     def missing(self, found: Mapping[str, object], chosen: Chosen) -> list[str]:
         absent = [
@@ -80,9 +106,8 @@ class Schema:
                 f"{place}: no column for {', '.join(missing)} among {', '.join(header)[:200]}. "
                 f"Rename the columns{remedy}"
             )
-        for fields in self.required:
-            for spare in [field for field in fields.split("|") if field in found][1:]:
-                del found[spare]
+        if "frame" in found and "time" in found:
+            found["time"] = found["time"][:1]  # any clock serves to check the frames
         for field, indices in found.items():
             if len(indices) > 1:
                 one, other = header[indices[0]], header[indices[1]]
@@ -97,9 +122,10 @@ class Schema:
                 raise InputError(f"{place}: no column {name!r} for {field}, among {width} with no header")
         found = {field: index for field, index in chosen.items() if isinstance(index, int)}
         if self.missing(found, {}):
-            orders = [order.split() for order in self.by_position if len(order.split()) == width]
-            # Of two orders with one width, the second is for a last column of words.
-            usual = orders[-1 if re.match(r"[^\W\d]", str(row[-1])) else 0] if orders else []
+            # Columns at the end that the user has named need no usual place.
+            unnamed = max(set(range(width)) - set(found.values()), default=0) + 1
+            orders = {len(order.split()): order.split() for order in self.by_position}
+            usual = orders.get(width) or orders.get(unnamed, [])
             wanted = self._open_fields(chosen)
             found |= {field: index for index, field in enumerate(usual) if field in wanted}
         if self.missing(found, {}):
@@ -111,10 +137,9 @@ class Schema:
         return _distinct(found, place)
 
     def _open_fields(self, chosen: Chosen) -> list[str]:
-        """The fields that the user has settled neither directly nor by choosing an alternative."""
-        groups = [fields.split("|") for fields in self.required]
-        settled = {f for group in groups if any(chosen.get(g) is not None for g in group) for f in group}
-        return [field for field in self.names if field not in chosen and field not in settled]
+        """The fields that the user has not settled. To choose a time is to do without the frames."""
+        settled = {*chosen, "frame"} if chosen.get("time") is not None else set(chosen)
+        return [field for field in self.names if field not in settled]
 
 
 def plain(name: str) -> str:

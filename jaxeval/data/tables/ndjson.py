@@ -3,7 +3,6 @@
 import contextlib
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -91,5 +90,5 @@ def _parse(line: str, path: Path, number: int) -> tuple[bool, tuple[float, ...]]
         raise InputError(f"{path}, line {number}: cut off, or not a scene or a track ({error})") from error
 
 
-def _number(value: Any) -> float:
+def _number(value: float | str | None) -> float:
     return np.nan if value is None else float(value)

@@ -3,7 +3,8 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,20 +12,35 @@ from jaxeval.errors import InputError, require
 from jaxeval.files import StrPath
 from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 _BATCH_ROWS, _BUFFER_BYTES = 1024, 2**20
+_THREADED_ROWS = 2**17  # smaller files come many at a time, each on a thread of its own
 
 
 @functools.cache
-def arrow() -> Any:
+def arrow() -> ModuleType:
     """The pyarrow package, with its parquet module loaded."""
     require("pyarrow.parquet", extra="parquet")
     return require("pyarrow", extra="parquet")
 
 
+def column_names(path: StrPath) -> list[str]:
+    with _opened(path) as file:
+        return arrow().parquet.read_schema(file).names
+
+
 def read_columns(
-    path: StrPath, text: Sequence[str], others: Sequence[str], *, kind: str, max_rows: int
-) -> Any:
-    """A table of these columns with no empty cell. Text stays dictionary-encoded, as the file has it."""
+    path: StrPath,
+    text: Sequence[str],
+    others: Sequence[str],
+    *,
+    kind: str,
+    max_rows: int,
+    filled: bool = True,
+) -> "pa.Table":
+    """These columns, with no empty cell if `filled`. Text stays dictionary-encoded, as the file has it."""
     parquet, columns = arrow().parquet, [*text, *others]
     with _opened(path) as file:
         metadata = parquet.read_metadata(file)
@@ -33,13 +49,15 @@ def read_columns(
         if not metadata.num_rows:
             raise InputError(f"{path} has no rows")
         reader = parquet.ParquetFile(file, metadata=metadata, read_dictionary=text, pre_buffer=False)
-        table = reader.read(columns, use_threads=False)
+        table = reader.read(columns, use_threads=metadata.num_rows > _THREADED_ROWS)
+    if not filled:
+        return table
     for name, column in zip(table.column_names, table.columns, strict=True):
         _check_filled(column, name, path)
     return table
 
 
-def column_parts(path: StrPath, name: str, *, kind: str) -> Iterator[tuple[int, Any]]:
+def column_parts(path: StrPath, name: str, *, kind: str) -> Iterator[tuple[int, "pa.Array"]]:
     """One large column in small arrays, each with the number of its first row. Only one is held at a time."""
     with _opened(path) as file:
         reader, start = arrow().parquet.ParquetFile(file, pre_buffer=False, buffer_size=_BUFFER_BYTES), 0
@@ -50,7 +68,7 @@ def column_parts(path: StrPath, name: str, *, kind: str) -> Iterator[tuple[int, 
             start += len(batch)
 
 
-def codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
+def codes(column: "pa.ChunkedArray") -> tuple[np.ndarray, np.ndarray]:
     """A dictionary-encoded column as its sorted distinct values, and each row's index into them."""
     column = column.combine_chunks()
     names = column.dictionary.to_pylist()
@@ -60,13 +78,13 @@ def codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
     return distinct, rank[numbers(column.indices)]
 
 
-def numbers(array: Any) -> np.ndarray:
+def numbers(array: "pa.Array") -> np.ndarray:
     """A view of an array with no nulls. `to_numpy` would spend a third of a second importing pandas."""
     return np.from_dlpack(array)
 
 
 @contextlib.contextmanager
-def _opened(path: StrPath) -> Iterator[Any]:
+def _opened(path: StrPath) -> Iterator["pa.NativeFile"]:
     try:
         with arrow().OSFile(str(path)) as file:
             yield file
@@ -74,13 +92,13 @@ def _opened(path: StrPath) -> Iterator[Any]:
         raise InputError(f"cannot read {path} as parquet: {str(error).strip()}") from None
 
 
-def _check_columns(schema: Any, columns: Sequence[str], path: StrPath, kind: str) -> None:
+def _check_columns(schema: "pa.Schema", columns: Sequence[str], path: StrPath, kind: str) -> None:
     present = schema.names
     if missing := [name for name in columns if present.count(name) != 1]:
         raise InputError(f"{path} is not {kind}: it needs one column named {missing[0]}")
 
 
-def _check_filled(column: Any, name: str, path: StrPath, start: int = 0) -> None:
+def _check_filled(column: "pa.Array | pa.ChunkedArray", name: str, path: StrPath, start: int = 0) -> None:
     if column.null_count:
         row = start + column.is_null().to_pylist().index(True)
         raise InputError(f"{path}, row {row + 1}: {name} is empty or NaN")

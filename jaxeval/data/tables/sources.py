@@ -1,27 +1,37 @@
 """Reads a table from a text file, a Parquet file, arrays or a data frame."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeval.data.tables.columns import Chosen, Schema
+from jaxeval.data.tables.parquet import arrow, column_names, read_columns
 from jaxeval.data.tables.table import MAX_ROWS, Labels, Table
+from jaxeval.data.tables.text_layout import date_in_seconds
 from jaxeval.data.tables.text_table import read_text_table
-from jaxeval.errors import InputError, require
+from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-PARQUET_SUFFIXES = (".parquet", ".pq")
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_PARQUET_ENDINGS = (".parquet", ".pq", ".parquet.gz", ".parquet.gzip")  # the last two compress inside
+
+
+def is_parquet(path: Path) -> bool:
+    return path.name.lower().endswith(_PARQUET_ENDINGS)
 
 
 def read_table(data: Any, schema: Schema, columns: str | Chosen | None = None) -> Table:
     """The schema's fields, from a path, a mapping of arrays, a 2-D or structured array, or a data frame."""
     chosen = schema.parse(columns)
     if isinstance(data, Path):
-        reader = _read_parquet if data.suffix.lower() in PARQUET_SUFFIXES else read_text_table
-        return reader(data, schema, chosen)
+        return (_read_parquet if is_parquet(data) else read_text_table)(data, schema, chosen)
     source = "the table"
     keys = _column_keys(data)
     if keys is None:
@@ -29,14 +39,16 @@ def read_table(data: Any, schema: Schema, columns: str | Chosen | None = None) -
         if data.ndim != 2:
             raise InputError(f"a table needs named columns or the shape [rows, columns], not {data.shape}")
         data, keys = data.T, list(range(data.shape[1]))
-    if keys == list(range(len(keys))):
-        fields = schema.without_header([next(iter(data[key]), None) for key in keys], chosen, source)
-    else:
-        fields = schema.by_name([str(key) for key in keys], chosen, source)
-    return _table(source, schema, {field: data[keys[i]] for field, i in fields.items()}, _labels)
+    header, has_header = [str(key) for key in keys], keys != list(range(len(keys)))
+    fields = (
+        schema.by_name(header, chosen, source) if has_header else schema.without_header(keys, chosen, source)
+    )
+    found = {field: data[keys[i]] for field, i in fields.items()}
+    table = _table(source, schema, found, _labels, schema.units(header, fields))
+    return dataclasses.replace(table, order_is_assumed=not has_header and "id" not in chosen)
 
 
-def _column_keys(data: Any) -> list[Any] | None:
+def _column_keys(data: object) -> list[object] | None:
     if isinstance(data, Mapping):
         return list(data)
     for keys in (getattr(data, "column_names", None), getattr(data, "columns", None)):
@@ -47,20 +59,20 @@ def _column_keys(data: Any) -> list[Any] | None:
 
 
 def _read_parquet(path: Path, schema: Schema, chosen: Chosen) -> Table:
-    arrow, parquet = require("pyarrow", extra="parquet"), require("pyarrow.parquet", extra="parquet")
-    try:
-        with parquet.ParquetFile(path) as file:
-            check_limit(file.metadata.num_rows, MAX_ROWS, f"rows in {path}")
-            names = file.schema_arrow.names
-            fields = {field: names[i] for field, i in schema.by_name(names, chosen, str(path)).items()}
-            table = file.read(list(fields.values()))
-        return _table(str(path), schema, {f: table[name] for f, name in fields.items()}, _arrow_labels)
-    except (arrow.ArrowException, OSError) as error:
-        raise InputError(f"{path} is cut off or is not a Parquet table ({error})") from error
+    header = column_names(path)
+    fields = schema.by_name(header, chosen, str(path))
+    names = [header[i] for i in fields.values()]
+    table = read_columns(path, (), names, kind="a table", max_rows=MAX_ROWS, filled=False)
+    found = {field: table[header[i]] for field, i in fields.items()}
+    return _table(str(path), schema, found, _arrow_labels, schema.units(header, fields))
 
 
 def _table(
-    source: str, schema: Schema, columns: dict[str, Any], labels: Callable[[Any, str], Labels]
+    source: str,
+    schema: Schema,
+    columns: "Mapping[str, np.ndarray | pa.ChunkedArray]",
+    labels: Callable[[ArrayLike, str], Labels],
+    units: Mapping[str, str],
 ) -> Table:
     shapes = {field: (len(c),) if hasattr(c, "chunks") else np.shape(c) for field, c in columns.items()}
     shape = next(iter(shapes.values()))
@@ -69,15 +81,37 @@ def _table(
     if not shape[0]:
         raise InputError(f"{source} has no rows")
     check_limit(shape[0], MAX_ROWS, f"rows in {source}")
+    arrays = {field: _array(column) for field, column in columns.items() if field not in schema.text}
+    numbers = {}
+    for field, values in arrays.items():
+        # Beside frames, a time that cannot be read is only a clock that says nothing.
+        with contextlib.suppress(*([InputError] if field == "time" and "frame" in arrays else [])):
+            numbers[field] = _numbers(values, field, source)
+    if "time" in numbers and (arrays["time"].dtype.kind in "Mm" or hasattr(arrays["time"][0], "timestamp")):
+        units = {**units, "time": "s"}
     return Table(
         source,
-        {f: _numbers(column, f, source) for f, column in columns.items() if f not in schema.text},
+        numbers,
         {f: labels(column, source) for f, column in columns.items() if f in schema.text},
-    )
+        resolution=max((_resolution(arrays[field]) for field in ("x", "y") if field in arrays), default=0.0),
+    ).converted({field: unit for field, unit in units.items() if field in numbers})
 
 
-def _numbers(column: Any, field: str, source: str) -> np.ndarray:
-    values = np.ma.filled(column.astype(float), np.nan) if np.ma.isMaskedArray(column) else np.asarray(column)
+def _array(column: ArrayLike) -> np.ndarray:
+    if isinstance(column, np.ma.MaskedArray):
+        return column.astype(column.dtype if column.dtype.kind == "f" else float).filled(np.nan)
+    return np.asarray(column)
+
+
+def _resolution(values: np.ndarray) -> float:
+    """The gap between neighbouring numbers of a narrow type, at the size that most of the values have."""
+    if values.dtype.itemsize >= 8 or (values.dtype.kind != "f" and values.dtype.name != "bfloat16"):
+        return 0.0
+    size = np.sort(np.abs(values[:: len(values) // 1024 + 1]))
+    return float(np.spacing(size[len(size) // 2]))
+
+
+def _numbers(values: np.ndarray, field: str, source: str) -> np.ndarray:
     if values.dtype.kind in "Mm":
         return (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
     if values.dtype.kind in "biuf":
@@ -85,9 +119,12 @@ def _numbers(column: Any, field: str, source: str) -> np.ndarray:
     numbers = np.empty(len(values))
     for row, cell in enumerate(values.tolist()):
         try:
-            numbers[row] = (
-                cell.timestamp() if hasattr(cell, "timestamp") else np.nan if cell is None else cell
-            )
+            if field == "time" and isinstance(cell, str) and ":" in cell:
+                numbers[row] = date_in_seconds(cell)
+            else:
+                numbers[row] = (
+                    cell.timestamp() if hasattr(cell, "timestamp") else np.nan if cell is None else cell
+                )
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"{source}, row {row + 1}: {field} is {cell!r:.60}, which is not a number"
@@ -95,7 +132,7 @@ def _numbers(column: Any, field: str, source: str) -> np.ndarray:
     return numbers
 
 
-def _labels(column: Any, source: str) -> Labels:
+def _labels(column: ArrayLike, source: str) -> Labels:
     values = np.asarray(column)
     if values.dtype.kind in "biuf":
         names, codes = np.unique(values, return_inverse=True)
@@ -105,9 +142,12 @@ def _labels(column: Any, source: str) -> Labels:
     return Labels.of(codes, map(_spelling, code_of), source)
 
 
-def _arrow_labels(column: Any, source: str) -> Labels:
-    plain = column.cast(getattr(column.type, "value_type", column.type)).combine_chunks()
-    encoded = plain.dictionary_encode(null_encoding="encode")
+def _arrow_labels(column: "pa.ChunkedArray", source: str) -> Labels:
+    try:
+        plain = column.cast(getattr(column.type, "value_type", column.type)).combine_chunks()
+        encoded = plain.dictionary_encode(null_encoding="encode")
+    except arrow().ArrowException as error:
+        raise InputError(f"{source} has a column of {column.type}, where names or numbers belong") from error
     return Labels.of(encoded.indices.to_numpy(), map(_spelling, encoded.dictionary.to_pylist()), source)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxeval.data.tables.units import LENGTH_FIELDS, METRES, RADIANS
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
 
@@ -29,7 +30,10 @@ class Labels(NamedTuple):
         texts = [unicodedata.normalize("NFC", str(text)).strip().strip('"') for text in spellings]
         check_limit(max(map(len, texts), default=0), MAX_ID_CHARACTERS, f"characters in a name in {source}")
         numbers = [_whole_number(text) for text in texts]
-        values = np.array(texts, str) if None in numbers else np.array(numbers, np.int64)
+        if None in numbers:
+            values = np.array([t if n is None else str(n) for t, n in zip(texts, numbers, strict=True)], str)
+        else:
+            values = np.array(numbers, np.int64)
         names, merged = np.unique(values, return_inverse=True)
         return cls(merged.astype(np.int32)[codes], names)
 
@@ -43,12 +47,35 @@ class Table:
         numbers: `[R]` float64 for each numeric field, NaN where a cell is empty.
         labels: The text fields.
         lines: `[R]` each row's line in a text file.
+        units: The units that the header states. Lengths are already in metres and headings in radians,
+            while times stay as the file has them.
+        resolution: The gap between neighbouring values of x or y, if their type is narrower than float64.
+        order_is_assumed: Whether neither a header nor the user says which column holds the id.
     """
 
     source: str
     numbers: Mapping[str, np.ndarray]
     labels: Mapping[str, Labels] = dataclasses.field(default_factory=dict)
     lines: np.ndarray | None = None
+    units: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    resolution: float = 0.0
+    order_is_assumed: bool = False
+
+    def converted(self, units: Mapping[str, str]) -> "Table":
+        """The table in metres and radians, given the units that its header states."""
+        if "deg" in (units.get("x"), units.get("y")):
+            raise InputError(f"{self.source} has its positions in degrees: project them to metres")
+        if {"x", "y"} <= self.numbers.keys() and units.get("x", "m") != units.get("y", "m"):
+            raise InputError(f"{self.source} does not state one unit for both x and y: mend its header")
+        units = dict(units)
+        if "x" in units:  # a forecast's scales are in the unit of its positions
+            units = {field: units["x"] for field in LENGTH_FIELDS if field in self.numbers} | units
+        scales = {field: (METRES | RADIANS).get(unit, 1.0) for field, unit in units.items()}
+        scaled = {field: self.numbers[field] * scale for field, scale in scales.items() if scale != 1}
+        resolution = self.resolution * scales.get("x", 1.0)
+        return dataclasses.replace(
+            self, numbers={**self.numbers, **scaled}, units=units, resolution=resolution
+        )
 
     def __contains__(self, field: str) -> bool:
         """Whether the field is there and holds any value."""
@@ -92,11 +119,11 @@ class Table:
     def take(self, rows: np.ndarray) -> "Table":
         """Some rows of a text file's table."""
         assert self.lines is not None
-        return Table(
-            self.source,
-            {field: column[rows] for field, column in self.numbers.items()},
-            {field: Labels(codes[rows], names) for field, (codes, names) in self.labels.items()},
-            self.lines[rows],
+        return dataclasses.replace(
+            self,
+            numbers={field: column[rows] for field, column in self.numbers.items()},
+            labels={field: Labels(codes[rows], names) for field, (codes, names) in self.labels.items()},
+            lines=self.lines[rows],
         )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxeval.data.tables.columns import Chosen, Schema, plain
+from jaxeval.data.tables.units import spellings, words_of
 from jaxeval.errors import InputError
 
 HEAD_LINES = 200
@@ -14,16 +15,18 @@ MAX_LINE_CHARACTERS = 100_000
 COMMENT = re.compile(r"#(\s|$)")
 _SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of spaces and tabs
 _NUMBER = re.compile(r"\s*[-+\u2212]?(\d+([.,]\d+|\.)?|\.\d+)([eE][-+]?\d+)?\s*")
-_UNITS = {"", "m", "s", "rad"}
+_TIME_OF_DAY = re.compile(r"\s*\d\d:\d\d:\d\d")
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     """How to read the rows."""
 
     separator: str | None
     skip: int  # lines above the first row
     width: int  # cells in a row, less the empty ones at its end
     fields: dict[str, int]
+    units: dict[str, str]
+    order_is_assumed: bool = False
 
 
 def split_rows(lines: Iterable[str], separator: str | None) -> Iterator[list[str]]:
@@ -34,11 +37,13 @@ def split_rows(lines: Iterable[str], separator: str | None) -> Iterator[list[str
 
 def date_in_seconds(cell: str) -> float:
     """An ISO 8601 date and time as seconds since 1970, in UTC unless it names a zone."""
+    if _TIME_OF_DAY.match(cell):
+        cell = f"1970-01-01 {cell.strip()}"
     moment = datetime.datetime.fromisoformat(cell.strip())
     return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
 
 
-def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str) -> Layout:
+def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str) -> TextLayout:
     """The first header that names every required field, or else the first line of mostly numbers."""
     first_row = None
     for index, line in enumerate(head):
@@ -79,7 +84,26 @@ def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str
             as_wide = i == above[-1][0] and len(cells) == width and all(cells[1:]) and not COMMENT.match(line)
             if as_wide or len(schema.matches(cells, {})) >= 2:
                 schema.by_name(cells, chosen, f"{source}, line {i + 1}")
-    return Layout(separator, index, width, schema.without_header(row, chosen, f"{source}, line {index + 1}"))
+    fields = schema.without_header(row, chosen, f"{source}, line {index + 1}")
+    # A header of other names, whose columns the user gave by index, still states its units.
+    header = _cells(above[-1][1].lstrip("# "), separator) if above else []
+    units = schema.units(header, fields) if len(header) == width else {}
+    return TextLayout(separator, index, width, fields, units, order_is_assumed="id" not in numbered)
+
+
+def starts_a_table(head: Sequence[str], schema: Schema, chosen: Chosen) -> bool:
+    """Whether these first lines have most of the schema's header, or rows of numbers with no header."""
+    wide, header_seen = len(schema.required), False
+    for line in head[:HEAD_LINES]:
+        splits = [_cells(line.lstrip("# "), separator) for separator in _SEPARATORS]
+        splits = [cells for cells in splits if len(cells) >= wide]
+        if any(_is_row(cells) for cells in splits):
+            return not header_seen or any(isinstance(name, int) for name in chosen.values())
+        for cells in splits:
+            if len(schema.missing(schema.matches(cells, chosen), {})) <= 1:
+                return True
+        header_seen = bool(splits) and not COMMENT.match(line)
+    return False
 
 
 def _under_header(
@@ -91,7 +115,7 @@ def _under_header(
     schema: Schema,
     chosen: Chosen,
     source: str,
-) -> Layout:
+) -> TextLayout:
     fields = schema.by_name(header, chosen, f"{source}, line {index + 1}")
     for i, line in enumerate(head[:index]):
         cells = _cells(line, separator)
@@ -99,8 +123,21 @@ def _under_header(
         if len(cells) == len(header) and all(_NUMBER.fullmatch(cells[column]) for column in numeric):
             raise InputError(f"{source}, line {i + 1}: a row of data above the header on line {index + 1}")
     below = _cells(head[index + span], separator) if index + span < len(head) else []
-    units = bool(below) and all(plain(cell) in _UNITS for cell in below)
-    return Layout(separator, index + span + units, len(header), fields)
+    units, stated = schema.units(header, fields), _units_row(below, fields)
+    for field, unit in (stated or {}).items():
+        if units.setdefault(field, unit) != unit:
+            raise InputError(
+                f"{source}, line {index + span + 1}: {field} is in both {units[field]} and {unit}"
+            )
+    return TextLayout(separator, index + span + (0 if stated is None else 1), len(header), fields, units)
+
+
+def _units_row(cells: list[str], fields: dict[str, int]) -> dict[str, str] | None:
+    """The fields' units, if the row has no number and nothing but a unit under x and y."""
+    words = {field: "".join(words_of(cells[i])) for field, i in fields.items() if i < len(cells)}
+    units = {field: spellings(field)[word] for field, word in words.items() if word in spellings(field)}
+    unknown = [field for field in ("x", "y") if words.get(field) and field not in units]
+    return None if not cells or unknown or _count_numbers(cells) else units
 
 
 def _cells(line: str, separator: str | None) -> list[str]:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from jaxeval.data.tables.text_files import open_text
 from jaxeval.data.tables.text_layout import (
     COMMENT,
     HEAD_LINES,
-    Layout,
+    TextLayout,
     date_in_seconds,
     find_layout,
     split_rows,
@@ -44,7 +45,7 @@ def read_text_table(path: Path, schema: Schema, chosen: Chosen) -> Table:
 
 
 class _Parser:
-    def __init__(self, source: str, layout: Layout, schema: Schema) -> None:
+    def __init__(self, source: str, layout: TextLayout, schema: Schema) -> None:
         self.source, self.layout, self.next_line = source, layout, layout.skip + 1
         self.lines: list[np.ndarray] = []
         self.parts: dict[str, list[np.ndarray]] = {field: [] for field in layout.fields}
@@ -56,20 +57,33 @@ class _Parser:
         # The first number seen with each decimal mark, as its line and its text.
         self.marks: dict[str, tuple[int, str]] = {}
         self.comma_is_decimal = layout.separator == ";"
+        self.has_dates = False
+        # Beside frames, a time that cannot be read is only a clock that says nothing.
+        self.spare = "time" if "frame" in layout.fields else None
 
     def add_regular(self, block: list[str]) -> bool:
         """Takes a block in which every line is a full row of plain numbers, or returns False."""
-        separator, _, width, fields = self.layout
+        separator, width, fields = self.layout.separator, self.layout.width, self.layout.fields
         if block[-1].count('"') % 2 or not block[0].strip():
             return False
         # Unread columns are parsed too, so that a row with a cell too many or too few is noticed.
         kinds = {column: "O" if field in self.code_of else "f8" for field, column in fields.items()}
         dtype = [(str(column), kinds.get(column, "U1")) for column in range(width)]
-        try:
-            rows = np.loadtxt(block, dtype, delimiter=separator, quotechar='"', comments=None, ndmin=1)
-        except ValueError:
-            return False
-        if len(rows) != len(block):
+        attempts = [None, {fields["time"]: functools.cache(self._time)}] if "time" in fields else [None]
+        rows = None
+        for converters in attempts:
+            with contextlib.suppress(ValueError):
+                rows = np.loadtxt(
+                    block,
+                    dtype,
+                    delimiter=separator,
+                    quotechar='"',
+                    comments=None,
+                    ndmin=1,
+                    converters=converters,
+                )
+                break
+        if rows is None or len(rows) != len(block):
             return False
         lines = np.arange(self.next_line, self.next_line + len(block), dtype=np.int32)
         for field, column in fields.items():
@@ -78,6 +92,8 @@ class _Parser:
                 self._add_labels(field, values.tolist())
                 continue
             self.parts[field].append(values.copy())
+            if field == self.spare or (field == "time" and self.has_dates):
+                continue
             if "." not in self.marks and (fraction := np.abs(values - np.rint(values)) > 0).any():
                 self.marks["."] = int(lines[fraction.argmax()]), str(values[fraction.argmax()])
         self.lines.append(lines)
@@ -86,7 +102,7 @@ class _Parser:
 
     def add_irregular(self, block: list[str], rest: TextIO) -> None:
         """Takes any block, and reads on into `rest` if a quoted cell is still open at its end."""
-        separator, _, width, fields = self.layout
+        separator, width, fields = self.layout.separator, self.layout.width, self.layout.fields
         reader = split_rows(itertools.chain(block, rest), separator)
         rows, lines, done = [], [], 0
         while done < len(block):
@@ -109,6 +125,8 @@ class _Parser:
             cells = [row[column] for row in rows]
             if field in self.code_of:
                 self._add_labels(field, cells)
+            elif field == self.spare:
+                self.parts[field].append(np.array(list(map(functools.cache(self._time), cells)), float))
             else:
                 self.parts[field].append(self._numbers(field, cells, lines))
         self.lines.append(np.array(lines, np.int32))
@@ -131,11 +149,25 @@ class _Parser:
                 )
         columns = {field: np.concatenate(self.parts.pop(field)) for field in self.layout.fields}
         labels = {f: Labels.of(columns.pop(f), code_of, self.source) for f, code_of in self.code_of.items()}
-        return Table(self.source, columns, labels, np.concatenate(self.lines))
+        lines, assumed = np.concatenate(self.lines), self.layout.order_is_assumed
+        table = Table(self.source, columns, labels, lines, order_is_assumed=assumed)
+        return table.converted(self.layout.units | ({"time": "s"} if self.has_dates else {}))
+
+    def _time(self, cell: str) -> float:
+        with contextlib.suppress(ValueError):
+            return float(cell.replace(",", ".") if self.spare else cell)
+        try:
+            seconds = date_in_seconds(cell)
+        except ValueError:
+            if self.spare:
+                return np.nan
+            raise
+        self.has_dates = True
+        return seconds
 
     def _is_comment(self, cells: list[str]) -> bool:
         """A full row that starts with "#N/A" or the id "#7" is data."""
-        marked = cells[0].startswith(("#", "```")) and len(cells) != self.layout.width
+        marked = cells[0].startswith("#") and len(cells) != self.layout.width
         return marked or bool(COMMENT.match(cells[0]))
 
     def _add_labels(self, field: str, cells: Sequence[str]) -> None:
@@ -166,6 +198,6 @@ class _Parser:
             return float(cell.replace(",", ".").replace("\u2212", "-").strip() or "nan")
         with contextlib.suppress(ValueError):
             if field == "time":
-                return date_in_seconds(cell)
+                return self._time(cell)
         hint = ": remove the thousands separator" if re.search(r"\d[\s,.']\d{3}[,.]", cell) else ""
         raise InputError(f"{self.source}, line {line}: {field} is {cell[:60]!r}, which is not a number{hint}")

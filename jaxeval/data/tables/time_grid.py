@@ -2,17 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
+from jaxeval.data.plausibility import check_column_order
 from jaxeval.data.recording import Recording
+from jaxeval.data.tables.clock import IGNORE_THE_CLOCK, JITTER, LONG_PAUSE, Step, follow_clock, unix_tick_s
 from jaxeval.data.tables.table import Table, is_whole
+from jaxeval.data.tables.units import SECONDS
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_STEPS
 
-JITTER = 0.2  # how far, in steps, a time may lie from where the one before it puts it
-_DRIFT = 0.001  # added for each step between the two
+_DRIFT = 0.001  # added to the jitter for each step between two times
 
 
 def recordings_of(
@@ -21,52 +22,106 @@ def recordings_of(
     *,
     heading: np.ndarray | None = None,
     labels: Mapping[str, np.ndarray] | None = None,
-) -> Iterator[tuple[Recording, float]]:
-    """Each recording of a table, with its step in the table's own frames or times (NaN if it has none).
+    strict_frames: bool = True,
+) -> Iterator[tuple[Recording, Step]]:
+    """Each recording of a table, with its step. Where it has both frames and times, the times win.
 
-    `name` turns a value of the `recording` column, or None if there is none, into the recording's name.
+    Args:
+        table: The rows.
+        name: Turns a value of the `recording` column, or None if there is none, into the recording's name.
+        heading: `[R]` in radians.
+        labels: `[R]` for each slice.
+        strict_frames: False breaks a track at a frame off its grid, where True refuses the table.
     """
-    field = "frame" if "frame" in table.numbers else "time"
-    clock, position, ids = table.finite(field), table.points(), table.named("id")
-    counted = field == "frame" and bool(is_whole(clock).all())
+    check_column_order(table)
+    grid = _Grid(table, heading, labels or {}, strict_frames)
     for value, rows in _groups(table):
-        times, agent = clock[rows], ids.codes[rows]
+        recording, step = grid.fit(name(value), rows, "frame" if "frame" in table.numbers else "time")
+        yield dataclasses.replace(recording, unit=table.units.get("x"), resolution=table.resolution), step
 
-        def where(row: int, rows: slice | np.ndarray = rows) -> str:
+
+class _Grid:
+    """Fits any group of one table's rows."""
+
+    def __init__(
+        self, table: Table, heading: np.ndarray | None, labels: Mapping[str, np.ndarray], strict_frames: bool
+    ) -> None:
+        self.table, self.heading, self.labels, self.strict_frames = table, heading, labels, strict_frames
+        self.position = table.points()
+        self.agent, self.names = table.named("id") if "id" in table.labels else (table.whole("id"), None)
+        table.finite("frame" if "frame" in table.numbers else "time")
+        self.counted = "frame" in table.numbers and bool(is_whole(table.numbers["frame"]).all())
+        self.has_spare_clock = self.counted and "time" in table
+
+    def fit(self, name: str, rows: slice | np.ndarray, field: str) -> tuple[Recording, Step]:
+        """The recording that these rows make, by the frames or the times."""
+        table, agent = self.table, self.agent[rows]
+        times, counted = table.numbers[field][rows], field == "frame" and self.counted
+
+        def where(row: int) -> str:
             return table.where(row if isinstance(rows, slice) else int(rows[row]))
 
         distinct, frame = (None, times) if counted else np.unique(times, return_inverse=True)
-        label_of: Any = np.asarray if distinct is None else _exact(distinct).take
         recording = Recording.from_rows(
-            name(value),
+            name,
             frame,
             agent,
-            position[rows],
+            self.position[rows],
             where=where,
-            heading=None if heading is None else heading[rows],
-            labels={key: label[rows] for key, label in (labels or {}).items()},
-            id_names=ids.names,
-            frame_label=label_of,
+            heading=None if self.heading is None else self.heading[rows],
+            labels={key: label[rows] for key, label in self.labels.items()},
+            id_names=self.names,
+            frame_label=np.asarray if distinct is None else _exact(distinct).take,
+            time=table.numbers["time"][rows] if counted and self.has_spare_clock else None,
         )
-        fitted, step, off_grid = (
+        fitted, size, off_grid = (
             _fit_frames(recording) if distinct is None else _fit_times(recording, distinct)
         )
-        if off_grid.any():
+        if off_grid.any() and (self.strict_frames or not counted):
             later = int(off_grid.argmax()) + 1
             agent_id = recording.agent_names[recording.agent[later]]
-            row = int(((ids.names == agent_id)[agent] & (frame == recording.frame[later])).argmax())
+            same_agent = agent == agent_id if self.names is None else (self.names == agent_id)[agent]
+            row = int((same_agent & (frame == recording.frame[later])).argmax())
             raise InputError(
                 f"{where(row)}: {field} {times[row]:.15g} of agent {agent_id} fits no grid. "
-                f"Samples must be evenly spaced, and most are {step:g} apart"
+                f"Samples must be evenly spaced, and most are {size:g} apart"
+                + (f". {IGNORE_THE_CLOCK}" if field == "time" and self.counted else "")
             )
-        yield fitted, step
+        if np.isnan(size):
+            return fitted, Step(name)
+        if not counted:
+            return fitted, self._timed(Step(name), field, times, size)
+        step = Step(name, frames=fitted.stride)
+        if fitted.time is None:
+            return fitted, step
+        followed = follow_clock(fitted)
+        if followed is None:
+            table.finite("time")
+            return self.fit(name, rows, "time")
+        if followed.ticks is not None:
+            step = self._timed(
+                dataclasses.replace(step, slack=followed.slack), "time", fitted.time, followed.ticks
+            )
+        return followed.recording, step
+
+    def _timed(self, step: Step, field: str, times: np.ndarray, ticks: float) -> Step:
+        tick_s = SECONDS.get(self.table.units.get(field, "")) or unix_tick_s(float(np.nanmax(times)), ticks)
+        fractional = bool((np.abs(times - np.rint(times)) > 0).any())
+        return dataclasses.replace(step, ticks=ticks, tick_s=tick_s, fractional=fractional)
 
 
 def _groups(table: Table) -> Iterator[tuple[str | None, slice | np.ndarray]]:
-    if "recording" not in table:
+    """The rows of each recording, or of each case within a recording."""
+    keys = [table.named(field) for field in ("recording", "case") if field in table]
+    if not keys:
         yield None, slice(None)
         return
-    codes, names = table.named("recording")
+    codes, names = keys[0]
+    for inner in keys[1:]:
+        if len(np.unique(pairs := codes.astype(np.int64) * len(inner.names) + inner.codes)) > len(names):
+            pairs, codes = np.unique(pairs, return_inverse=True)
+            parts = zip(names[pairs // len(inner.names)], inner.names[pairs % len(inner.names)], strict=True)
+            names = np.array([f"{outer}/{case}" for outer, case in parts])
     groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     yield from zip(map(str, names.tolist()), groups, strict=True)
 
@@ -92,7 +147,7 @@ def _fit_times(recording: Recording, distinct: np.ndarray) -> tuple[Recording, f
     rough = np.quantile(gaps, 0.25, method="lower")
     step = float(gaps[np.abs(gaps / rough - 1) < 0.5].mean())
     # Counting from one time to the next lets the clock drift, and change phase during a pause.
-    advance = np.rint(np.minimum(np.diff(distinct, prepend=distinct[0]) / step, 10 * MAX_STEPS))
+    advance = np.rint(np.minimum(np.diff(distinct, prepend=distinct[0]) / step, LONG_PAUSE))
     index = np.cumsum(advance.astype(np.int64))
     frame = index[recording.frame]
     steps = np.diff(frame)

@@ -9,7 +9,7 @@ import pytest
 
 import jaxeval
 from jaxeval import InputError
-from jaxeval.data.readers import eth_ucy, ucy_original
+from jaxeval.data.readers import eth_ucy
 from tests.data.helpers import agents_of, as_text, constant_velocity_table, cut, walk, write
 
 FIRST_VAL_FRAMES = {
@@ -143,7 +143,7 @@ def test_cut_off_lcas(real_data, tmp_path, end, message):
 
 
 def test_the_lcas_script_splits_by_time(tmp_path):
-    lines = [json.dumps({"track": dict(zip("fpxy", row, strict=True))}) for row in walk(1, range(300))]
+    lines = [json.dumps({"track": {"f": frame, "p": 1, "x": frame / 2, "y": 0}}) for frame in range(300)]
     write(tmp_path / "lcas.ndjson", "\n".join(lines))
     command = [sys.executable, "-m", "data_prep.lcas", f"--data={tmp_path}", f"--out={tmp_path / 'out'}"]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[3], capture_output=True)
@@ -197,10 +197,11 @@ def test_obsmat_velocities_are_never_inputs(tmp_path):
 
 @pytest.mark.parametrize(("folder", "name"), [("zara01", "crowds_zara01"), ("students03", "students003")])
 def test_splines_rebuild_the_four_column_files(real_data, folder, name):
-    ours = ucy_original.read_recording(name, real_data / "ucy_original" / folder / "annotation.vsp", 10)
+    data = jaxeval.prepare("ucy_original", real_data / "ucy_original" / folder, obs_len=1, pred_len=1)
+    ours = {(frame, agent): points[0] for (_, frame, agent), (_, points) in agents_of(data).items()}
     theirs = {(frame, agent): (x, y) for frame, agent, x, y in np.loadtxt(real_data / f"eth_ucy/{name}.txt")}
-    expected = [theirs[key] for key in zip(ours.frame, ours.agent_names[ours.agent], strict=True)]
-    np.testing.assert_allclose(ours.position, expected, rtol=0, atol=1.4e-4)
+    expected = [theirs[key] for key in ours]
+    np.testing.assert_allclose(list(ours.values()), expected, rtol=0, atol=1.4e-4)
     assert len(expected) > 0.95 * len(theirs)
 
 

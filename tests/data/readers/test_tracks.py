@@ -45,7 +45,7 @@ def test_map_sized_coordinates_keep_their_millimetres(tmp_path):
     ],
 )
 def test_times_give_the_same_windows_as_frames(tmp_path, time_of, options, dt):
-    data = prepare(tmp_path, with_times(time_of), "time,id,x,y", **options)
+    data = prepare(tmp_path, with_times(time_of), "time,id,x,y", unit="m", **options)
     assert data.hash == cut(ROWS).hash
     assert data.info.dt == pytest.approx(dt, rel=2e-3)
 
@@ -87,10 +87,10 @@ def test_headings_are_radians(tmp_path, name, value):
     np.testing.assert_allclose(batch.target_heading[batch.valid], np.pi / 2, rtol=1e-6)
 
 
-@pytest.mark.parametrize("header", ["frame,id,x,y,class", None])
-def test_a_type_column_is_a_slice(tmp_path, header):
+@pytest.mark.parametrize(("header", "columns"), [("frame,id,x,y,class", None), (None, "type=4")])
+def test_a_type_column_is_a_slice(tmp_path, header, columns):
     rows = [(*row, ["Walker", "WALKER "][row[0] // 10 % 2] if row[1] == 1 else "bike") for row in ROWS]
-    data = prepare(tmp_path, rows, header, dt=0.4)
+    data = prepare(tmp_path, rows, header, dt=0.4, columns=columns)
     assert data.info.slices == {"type": ("bike", "walker")}
     assert next(data.batches(4)).groups["type"][:3].tolist() == [[1, 0]] * 3
 
@@ -156,7 +156,7 @@ SECONDS = with_times(lambda step: round(0.4 * step, 1))
         ([(0, i, 0, 0, f"t{i}") for i in range(128)], "frame,id,x,y,type", {"dt": 1}, "128 types"),
         (ROWS, "frame,id,x,y", {"dt": 0.0}, "dt must be"),
         (ROWS, "frame,id,x,y", {"dt": 1, "every": 0}, "every must be"),
-        (ROWS, "frame,id,x,y", {"dt": 1, "unit": "ft"}, "unknown unit"),
+        (ROWS, "frame,id,x,y", {"dt": 1, "unit": "furlong"}, "unknown unit"),
     ],
 )
 def test_refusals(tmp_path, rows, header, options, message):

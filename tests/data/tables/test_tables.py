@@ -41,7 +41,6 @@ SAME_TABLE = {
     "empty rows": CLEAN.replace("\n", "\n\n  \n,,,\n"),
     "units": HEADER + "-,,[m],[m]\n" + ROWS,
     "comments": "# frame id x y\n" + ROWS.replace(",", " ") + "# the end\n",
-    "code fence": f"```csv\n{CLEAN}```\n",
     "other names": "Frame ID,Track_ID, X (m) ,pos_y\n" + ROWS,
     "other order": each_row(lambda cells: ",".join(cells[::-1])),
     "an index and a note": each_row(lambda c: ",".join(["" if c[0] == "frame" else "5", *c, '"a,\n""b"""'])),
@@ -99,7 +98,7 @@ def test_columns_can_be_chosen(tmp_path, text, columns):
         ("#N/A,7,1,1\n" + ROWS, "line 1: frame is '#N/A'"),
         ("0,7,n/a,1\n" + ROWS, "line 1: x is 'n/a'"),
         (CLEAN + "20,7,,1\n", "line 5: x is empty or not finite"),
-        (HEADER + "-,-,mm,mm\n" + ROWS, "line 2: "),
+        (HEADER + "-,-,furlong,furlong\n" + ROWS, "line 2: "),
         ("id,frame,east,north\n" + ROWS, "line 1: no column for x, y among id, frame, east, north"),
         ("a,b,c,d\n" + ROWS, "line 1: no column for frame or time, id, x, y"),
         ("frame,id,x,y,X\n0,1,2,3,4\n", "both 'x' and 'X' could be x"),
@@ -192,7 +191,7 @@ def test_arrays_frames_and_parquet_read_alike(tmp_path):
     ):
         assert_is_the_clean_table(read_table(data, SCHEMA))
     (tmp_path / "cut.parquet").write_bytes((tmp_path / "c.parquet").read_bytes()[:-20])
-    with pytest.raises(InputError, match=r"cut\.parquet is cut off"):
+    with pytest.raises(InputError, match=r"cannot read .*cut\.parquet as parquet"):
         read_table(tmp_path / "cut.parquet", SCHEMA)
 
 

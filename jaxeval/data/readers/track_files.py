@@ -1,0 +1,45 @@
+"""Which files of a folder are tables of tracks."""
+
+import os
+from pathlib import Path
+
+from jaxeval.data.discovery import is_document, search
+from jaxeval.data.readers.releases import NamedFiles, name_files
+from jaxeval.data.tables.columns import Chosen, Schema
+from jaxeval.data.tables.sources import is_parquet
+from jaxeval.data.tables.text_files import open_text, unpacked_name
+from jaxeval.data.tables.text_layout import MAX_LINE_CHARACTERS, starts_a_table
+from jaxeval.errors import InputError
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".tab")
+_UNREADABLE_TABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".feather", ".orc", ".zst", ".lz4")
+_OTHER_SUFFIXES = (".json", ".ndjson", ".jsonl", ".npy", ".npz", ".tar", ".xml", ".yaml", ".yml", ".bak", "~")
+
+
+def find_tables(data: Path, schema: Schema, chosen: Chosen) -> NamedFiles:
+    """The tables at any depth. Where a file's name and place leave doubt, its first lines decide."""
+    homes = [os.path.normpath(home).lower() for home in (data, data / "tracks")]
+
+    def may_be_table(name: str) -> bool:
+        return not is_document(name) and not unpacked_name(name).endswith(_OTHER_SUFFIXES)
+
+    def is_table(file: str) -> bool:
+        folder, name = os.path.split(file.lower())
+        named_as_one = unpacked_name(name).endswith(_TABLE_SUFFIXES) and not name.startswith("licen")
+        if is_parquet(Path(file)) or (named_as_one and os.path.normpath(folder) in homes):
+            return True
+        try:
+            with open_text(Path(file)) as text:
+                return starts_a_table(text.read(MAX_LINE_CHARACTERS).splitlines(), schema, chosen)
+        except InputError:
+            return named_as_one  # reading it will name the fault
+
+    found = search(data, "tracks", may_be_table, confirm=is_table)
+    stems = {Path(unpacked_name(file)).with_suffix("") for file in found}
+    for other in map(Path, found.others):
+        exported = other.with_suffix("") in stems or str(other.with_suffix("")) in found
+        if other.suffix.lower() in _UNREADABLE_TABLE_SUFFIXES and not exported:
+            raise InputError(f"{other} is in a format that is not read: save it as .csv, or move it away")
+    if not found:
+        raise InputError(" ".join([f"{found.root} has no .csv or other table of tracks.", *found.notes]))
+    return name_files(found)

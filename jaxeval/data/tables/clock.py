@@ -1,0 +1,185 @@
+"""What a table's clock says: the seconds between its samples, and where a frame counter hides a stall."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from jaxeval.data.recording import Recording
+from jaxeval.errors import InputError
+from jaxeval.limits import MAX_STEPS
+
+JITTER = 0.2  # how far, in steps, a time may lie from where the one before it puts it
+LONG_PAUSE = 10 * MAX_STEPS  # in steps; no window spans it
+TIME_NAMES = (
+    "t timestamp time_s t_s time_sec seconds time_ms timestamp_ms timestamp_us timestamp_ns | stamp datetime"
+)
+IGNORE_THE_CLOCK = "If that column is no clock, rename it, or give tracks --columns=time="
+_SAME_STEP = 0.02
+_LONGEST_STEP_S, _SHORTEST_STEP_S = 2.0, 1e-3
+_TICKS_PER_SECOND = (1, 1e3, 1e6, 1e7, 1e9)
+_UNIX_TIMES = (1e9, 4e9)  # the years 2001 to 2096
+_USUAL_STRIDE, _USUAL_FRAME_RATE = 12, 61  # the most of each
+_SETTLING_STEPS, _RATE_STEPS = 4, 16
+_RATE_CHANGE, _FEW = 0.15, 0.1
+_USELESS_SLACK = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """The distance between a recording's samples.
+
+    Attributes:
+        recording: Its name.
+        frames: By its frame counter, if it has one.
+        ticks: By its clock, if it has one.
+        tick_s: The seconds in a tick, where the header or the dates say so.
+        fractional: Whether the clock has fractions, and so counts no frames.
+        slack: The share by which `ticks` may be off, if the clock is coarse or noisy.
+    """
+
+    recording: str
+    frames: int | None = None
+    ticks: float | None = None
+    tick_s: float | None = None
+    fractional: bool = False
+    slack: float = 0.0
+
+
+class Followed(NamedTuple):
+    """A recording with its stalls opened, and the ticks in its step if its clock tells them."""
+
+    recording: Recording
+    ticks: float | None = None
+    slack: float = 0.0
+
+
+def unix_tick_s(time: float, ticks: float) -> float | None:
+    """The seconds in a tick, if the time is a date since 1970 in a unit that gives a usual step."""
+    for rate in _TICKS_PER_SECOND:
+        is_date = _UNIX_TIMES[0] < time / rate < _UNIX_TIMES[1]
+        if is_date and _SHORTEST_STEP_S <= ticks / rate <= _LONGEST_STEP_S:
+            return 1 / rate
+    return None
+
+
+def seconds_between_samples(steps: Sequence[Step], dt: float | None, remedy: str) -> float:
+    """`dt` if the clocks agree with it, or else their own step. `remedy` ends the refusal of a `dt`."""
+    timed = [(step, step.ticks * (step.tick_s or 1)) for step in steps if step.ticks is not None]
+    timed.sort(key=lambda pair: pair[0].slack)
+    known = [(step, size) for step, size in timed if step.tick_s]
+    for alike in (known, [(step, size) for step, size in timed if not step.tick_s]):
+        for step, size in alike:
+            first, first_size = alike[0]
+            if not math.isclose(size, first_size, rel_tol=_SAME_STEP + step.slack + first.slack):
+                raise InputError(
+                    f"samples are {first_size:g} apart in {first.recording} and {size:g} in "
+                    f"{step.recording}: all recordings need the same step"
+                )
+    if dt is None:
+        measured = known or [(step, size) for step, size in timed if step.fractional]
+        if not measured:
+            raise InputError("frames or whole-number times do not give the seconds between samples: set --dt")
+        step, size = measured[0]
+        if step.slack > _SAME_STEP:
+            raise InputError(f"the clock of {step.recording} is too coarse to give its step: set --dt")
+        if not step.tick_s and size > _LONGEST_STEP_S:
+            raise InputError(f"times {size:g} apart in {step.recording} may not be seconds: set --dt")
+        dt = float(f"{size:.5g}")
+    for step, size in timed:
+        if not _agrees(step, size, dt):
+            unit = " s" if step.tick_s or size <= _LONGEST_STEP_S else " ticks"
+            raise InputError(
+                f"dt is {dt:g}, but the clock disagrees: the samples of {step.recording} are "
+                f"{size:g}{unit} apart. {remedy}"
+            )
+    return dt
+
+
+def check_fixed_rate(steps: Sequence[Step], dt: float) -> None:
+    """Refuses clocks that disagree with the one rate that a data set has."""
+    seconds_between_samples(steps, dt, "Read a table at another rate with --dataset=tracks")
+
+
+def _agrees(step: Step, size: float, dt: float) -> bool:
+    rates = (1,) if step.tick_s else _TICKS_PER_SECOND
+    if any(math.isclose(size, dt * rate, rel_tol=_SAME_STEP + step.slack) for rate in rates):
+        return True
+    # A column called t often counts frames, which say nothing of seconds.
+    may_count_frames = size <= _USUAL_STRIDE or size / dt <= _USUAL_FRAME_RATE or size == step.frames
+    return may_count_frames and size >= 1 - _SAME_STEP and not step.tick_s and not step.fractional
+
+
+def follow_clock(recording: Recording) -> Followed | None:
+    """Opens a hole wherever the clock stalls and the frame counter runs on. Scenes keep their frame numbers.
+
+    Returns None if each agent counts its own frames, so that only the clock says who is there together.
+    """
+    time = recording.time
+    assert time is not None
+    starts = np.diff(recording.agent, prepend=-1) != 0
+    along = np.diff(time)[~starts[1:] & (np.diff(recording.frame) == recording.stride)]
+    along = along[np.isfinite(along)]
+    if not (along > 0).any():
+        return Followed(recording)
+    # A clock that is coarser than the step stands still between its ticks.
+    resolution = float(along[along > 0].min()) if np.mean(along == 0) > _FEW else 0.0
+    rough = float(along[along >= 0].mean() if resolution else np.median(along))
+    if rough <= 0:
+        return Followed(recording)
+
+    timed = np.flatnonzero(np.isfinite(time))
+    frames, first, index = np.unique(recording.frame[timed], return_index=True, return_inverse=True)
+    times = time[timed[first]]
+    if np.mean(np.abs(time[timed] - times[index]) > rough + resolution) > _FEW:
+        is_age_of_track = np.ptp(time[starts]) < rough
+        return Followed(recording, rough, resolution / rough) if is_age_of_track else None
+
+    counted, elapsed = np.diff(frames) / recording.stride, np.diff(times)
+    adjacent = counted <= 1  # elsewhere the frames leave a hole themselves
+    stalled = _lasting_shifts(np.where(adjacent, elapsed / rough - counted, 0), 0.5 + resolution / rough)
+    even = adjacent & ~stalled
+    if elapsed[even].sum() <= 0:
+        return Followed(recording)
+    ticks = float(elapsed[even].sum() / counted[even].sum())
+    late = elapsed / ticks - counted
+    slack = float(max(3 * late[even].std(), resolution / ticks) / counted[even].sum())
+    if slack > _USELESS_SLACK:
+        return Followed(recording)
+
+    lag = np.cumsum(late[even])
+    uneven = np.abs(lag[_RATE_STEPS:] - lag[:-_RATE_STEPS]) > _RATE_CHANGE * _RATE_STEPS + resolution / ticks
+    if uneven.sum() > _FEW * len(uneven):
+        raise InputError(
+            f"the clock of {recording.name} changes its rate near frame {frames[1:][even][uneven.argmax()]}, "
+            f"and samples must be evenly spaced. {IGNORE_THE_CLOCK}"
+        )
+    if stalled.any():
+        recording = _with_holes(recording, frames[1:][stalled], late[stalled])
+    return Followed(recording, ticks, slack)
+
+
+def _lasting_shifts(late: np.ndarray, least: float) -> np.ndarray:
+    """Which gaps move the clock for good. After a stamp that is merely late, the next ones are on time."""
+    shifted = np.abs(late) > least
+    lag = np.pad(np.cumsum(np.append(0, late)), _SETTLING_STEPS - 1, "edge")
+    around = sliding_window_view(lag, 2 * _SETTLING_STEPS)[shifted]
+    before, after = around[:, :_SETTLING_STEPS], around[:, _SETTLING_STEPS:]
+    shifted[shifted] = np.maximum(after.min(1) - before.max(1), before.min(1) - after.max(1)) > least
+    return shifted
+
+
+def _with_holes(recording: Recording, before: np.ndarray, late: np.ndarray) -> Recording:
+    """`late` steps left empty before each of these frames. A clock that changes phase ends every track."""
+    steps = np.rint(late)
+    in_phase = (steps > 0) & (steps < LONG_PAUSE) & (np.abs(late - steps) <= JITTER)
+    shift = np.append(0, np.cumsum(np.where(in_phase, steps, LONG_PAUSE).astype(np.int64))) * recording.stride
+    moved = before + shift[1:]
+    return dataclasses.replace(
+        recording,
+        frame=recording.frame + shift[np.searchsorted(before, recording.frame, "right")],
+        frame_label=lambda frames: frames - shift[np.searchsorted(moved, frames, "right")],
+    )
