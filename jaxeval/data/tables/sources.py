@@ -99,7 +99,7 @@ def _table(
 
 def _array(column: ArrayLike) -> np.ndarray:
     if isinstance(column, np.ma.MaskedArray):
-        return column.astype(column.dtype if column.dtype.kind == "f" else float).filled(np.nan)
+        return np.ma.filled(column if column.dtype.kind == "f" else column.astype(float), np.nan)
     return np.asarray(column)
 
 

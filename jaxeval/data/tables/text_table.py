@@ -6,7 +6,7 @@ import csv
 import functools
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -69,7 +69,9 @@ class _Parser:
         # Unread columns are parsed too, so that a row with a cell too many or too few is noticed.
         kinds = {column: "O" if field in self.code_of else "f8" for field, column in fields.items()}
         dtype = [(str(column), kinds.get(column, "U1")) for column in range(width)]
-        attempts = [None, {fields["time"]: functools.cache(self._time)}] if "time" in fields else [None]
+        attempts: list[dict[int | str, Callable[[str], float]]] = [{}]
+        if "time" in fields:  # it may hold dates
+            attempts.append({fields["time"]: functools.cache(self._time)})
         rows = None
         for converters in attempts:
             with contextlib.suppress(ValueError):

@@ -48,7 +48,8 @@ class _Grid:
     ) -> None:
         self.table, self.heading, self.labels, self.strict_frames = table, heading, labels, strict_frames
         self.position = table.points()
-        self.agent, self.names = table.named("id") if "id" in table.labels else (table.whole("id"), None)
+        ids = table.named("id") if "id" in table.labels else None
+        self.agent, self.names = (table.whole("id"), None) if ids is None else (ids.codes, ids.names)
         table.finite("frame" if "frame" in table.numbers else "time")
         self.counted = "frame" in table.numbers and bool(is_whole(table.numbers["frame"]).all())
         self.has_spare_clock = self.counted and "time" in table
