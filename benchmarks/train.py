@@ -6,7 +6,7 @@ jaxeval benchmark --dataset=eth_ucy --test_scene=zara1 --predictor=benchmarks.tr
 
 import dataclasses
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -14,6 +14,9 @@ import jaxeval
 from jaxeval.cli.script import run_script
 from jaxeval.data.readers.eth_ucy import SPLITS, TEST_RECORDINGS
 from jaxeval.files import check_writable
+
+if TYPE_CHECKING:
+    from jaxeval.forecast import Predictor
 
 SCHEDULES: dict[str, dict[str, Any]] = {
     "demo": {"steps": 16_000, "agents": 32, "learning_rate": 2e-3},
@@ -60,7 +63,7 @@ def define_flags() -> None:
     flags.DEFINE_string("json", None, "Write the results to this file.")
 
 
-def load(path: str) -> Any:
+def load(path: str) -> "Predictor":
     """A saved model, for `--predictor=benchmarks.train:load:PATH`."""
     from benchmarks.models import saved
 
@@ -83,7 +86,7 @@ def scored(model: Any, test: jaxeval.Dataset, heads: bool) -> jaxeval.Report:
     """At all K modes and at the most probable one. The other heads' reports go in `extras`."""
     import jax
 
-    def score(predictor: Any, modes: int) -> jaxeval.Report:
+    def score(predictor: "Predictor", modes: int) -> jaxeval.Report:
         return jaxeval.evaluate(predictor, test, _protocol(modes))
 
     modes = getattr(model.settings, "modes", 1)
@@ -98,7 +101,7 @@ def scored(model: Any, test: jaxeval.Dataset, heads: bool) -> jaxeval.Report:
     return dataclasses.replace(report, extras={"heads": others})
 
 
-def _protocol(modes: int) -> jaxeval.Protocol:
+def _protocol(modes: int) -> "jaxeval.Protocol":
     protocol = jaxeval.protocol("eth_ucy")
     return protocol if modes == 1 else protocol.replace(top_k=(modes, 1), max_modes=max(modes, 20))
 

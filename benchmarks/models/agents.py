@@ -1,13 +1,16 @@
 """Each agent's own view of a scene, so that a model is blind to where the scene lies and how it is turned."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 import jaxeval
+from benchmarks.models.reference import Settings
 from jaxeval import to_agent_frame, to_city_frame
+
+Outputs = TypeVar("Outputs")
 
 NEIGHBOURS = 8  # with the agent itself
 OWN_FEATURES = 9
@@ -60,7 +63,7 @@ def flattened(observed: jaxeval.Observed) -> jaxeval.Observed:
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), tracks)
 
 
-def by_scene(outputs: Any, observed: jaxeval.Observed) -> Any:
+def by_scene(outputs: Outputs, observed: jaxeval.Observed) -> Outputs:
     """Splits the first axis of each array into scenes and agents."""
     return jax.tree.map(lambda array: array.reshape(*observed.valid.shape[:2], *array.shape[1:]), outputs)
 
@@ -107,7 +110,7 @@ def neighbour_features(offset: Array, velocity: Array, own_velocity: Array, view
     return jnp.concatenate(features, axis=-1)
 
 
-def check_lengths(observed: jaxeval.Observed, steps: int, settings: Any) -> None:
+def check_lengths(observed: jaxeval.Observed, steps: int, settings: Settings) -> None:
     given, trained = (observed.valid.shape[-1], steps), (settings.obs_len, settings.pred_len)
     if given != trained:
         raise jaxeval.InputError(

@@ -5,6 +5,7 @@ future in another's history, and this also makes samples independent of batch si
 """
 
 import contextlib
+import enum
 import os
 import traceback
 from collections.abc import Callable
@@ -20,16 +21,24 @@ from jaxeval.data.store.batch import Batch, Observed
 from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast, Predictor, as_forecast, fields_of
 
-_LIBRARIES = (os.path.dirname(jax.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+_LIBRARIES = (os.path.dirname(jax.__file__) + os.sep, os.path.dirname(__file__) + os.sep, contextlib.__file__)
 SceneShape = tuple[tuple[int, ...], ...]
 
 
-class UnfitToCompileError(Exception):
-    """Why the host must call a predictor. `without_jit` says that its own `jit` would hide a change."""
+class Jit(enum.Enum):
+    """How the host treats the JAX code of a predictor that it calls."""
 
-    def __init__(self, reason: str, *, without_jit: bool = False) -> None:
+    AS_WRITTEN = enum.auto()
+    OFF = enum.auto()  # its own `jit` would hide a change or a draw
+    WHOLE = enum.auto()  # it is pure but for its effects, and would be slow one operation at a time
+
+
+class UnfitToCompileError(Exception):
+    """Why the host must call a predictor for each scene."""
+
+    def __init__(self, reason: str, jit: Jit = Jit.AS_WRITTEN) -> None:
         super().__init__(reason)
-        self.without_jit = without_jit
+        self.jit = jit
 
 
 class SceneInputs(NamedTuple):
@@ -59,17 +68,23 @@ def over_scenes(
     return jax.vmap(one_scene)(inputs.observed, jnp.asarray(inputs.scene))
 
 
-def on_host(
-    predictor: Predictor, steps: int, seed: np.uint32, batch: Batch, *, without_jit: bool = False
-) -> Forecast:
+def with_jit(predictor: Predictor, jit: Jit) -> Predictor:
+    def call(observed: Observed, steps: int, key: jax.Array) -> object:
+        return predictor(observed, steps, key)
+
+    if jit is Jit.WHOLE:
+        return jax.jit(call, static_argnums=1)  # of a new function, so that no older trace is found
+    return jax.disable_jit()(call) if jit is Jit.OFF else predictor
+
+
+def on_host(predictor: Predictor, steps: int, seed: np.uint32, batch: Batch) -> Forecast:
     """Inputs and outputs are copied: the predictor may write to either, and a view leads to other scenes."""
     forecasts = []
     for scene in range(max(1, int((batch.index >= 0).sum()))):
         observed = jax.tree.map(lambda array, scene=scene: array[scene : scene + 1].copy(), batch.observed)
         key = _compiled_key(seed, np.int32(batch.index[scene]))
         try:
-            with jax.disable_jit() if without_jit else contextlib.nullcontext():
-                output = predictor(observed, steps, key)
+            output = jax.block_until_ready(predictor(observed, steps, key))
         except Exception as error:
             place = scene_name(batch.recording[scene], batch.frame[scene])
             frame = _users_frame(error)

@@ -26,6 +26,7 @@ from jaxeval.evaluation.calls import (
     on_host,
     over_scenes,
     scene_shape,
+    with_jit,
 )
 from jaxeval.forecast import Forecast, Predictor, as_forecast
 from jaxeval.limits import MAX_MODES, check_limit
@@ -127,7 +128,7 @@ class _UsersPredictor:
     def __init__(self, predictor: Predictor, steps: int, seed: np.uint32, probe: Batch) -> None:
         from jaxeval.evaluation.tracing import Tracer, is_cheap
 
-        self._call = functools.partial(on_host, predictor, steps, seed)
+        self._predictor, self._steps, self._seed = predictor, steps, seed
         self._tracer, self._traced = Tracer(predictor, steps, seed), dict[SceneShape, Method]()
         self._host: Method | None = None
         try:
@@ -137,7 +138,7 @@ class _UsersPredictor:
         except UnfitToCompileError as unfit:
             self._move_to_host(unfit)
         if self._host:
-            self.modes = self._call(probe).positions.shape[2]
+            self.modes = on_host(self._predictor, steps, seed, probe).positions.shape[2]
 
     def method(self, batch: Batch) -> Method:
         shape = scene_shape(batch)
@@ -151,12 +152,12 @@ class _UsersPredictor:
         return self._host or self._traced[shape]
 
     def _move_to_host(self, unfit: UnfitToCompileError) -> None:
-        self._call = functools.partial(self._call, without_jit=unfit.without_jit)
+        self._predictor = with_jit(self._predictor, unfit.jit)
         self._host, self.cheap = Method(self._on_host, _given), False
         self.way = f"called on the host for each scene, since {unfit}"
 
     def _on_host(self, batch: Batch) -> Forecast:
-        forecast = self._call(batch)
+        forecast = on_host(self._predictor, self._steps, self._seed, batch)
         check_modes({self.modes, forecast.positions.shape[2]})
         return forecast
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -21,6 +21,7 @@ from jaxeval.evaluation.models import Model, RowNames
 from jaxeval.evaluation.run import Run
 from jaxeval.evaluation.scorer import Scorer, Scores
 from jaxeval.progress import progress_bar
+from jaxeval.protocols.tally import Tally
 from jaxeval.results.report import Report
 
 _SCENES = "scenes"
@@ -150,10 +151,10 @@ def _step(
     apply: Apply,
     mesh: Mesh | None,
     per_agent: bool,
-    state: Any,
+    state: Tally | None,
     shared: object,
     arrays: tuple,
-) -> tuple[Any, Scores]:
+) -> tuple[Tally | None, Scores]:
     """Forecasts, scores and merges in one dispatch."""
 
     def on_device(shared: object, arrays: tuple) -> Scores:
@@ -161,11 +162,11 @@ def _step(
         additive = jax.lax.psum(scores.additive, _SCENES) if mesh else scores.additive
         return scores._replace(additive=additive, per_agent=scores.per_agent if per_agent else {})
 
-    run: Any = on_device
+    run: Callable[[object, tuple], Scores] = on_device
     if mesh:
         split, whole = PartitionSpec(_SCENES), PartitionSpec()
         # Unchecked, so that a predictor's scans need not declare what varies across devices.
-        specs: Any = Scores(whole, split, split, split)  # type: ignore[arg-type]
+        specs = Scores(whole, split, split, split)  # type: ignore[arg-type]
         run = jax.shard_map(on_device, mesh=mesh, in_specs=(whole, split), out_specs=specs, check_vma=False)
     scores = run(shared, arrays)
     return None if state is None else state.merge(scores.additive), scores._replace(additive=None)
@@ -175,7 +176,7 @@ class _Kept:
     """What outlives each step. It fetches one step behind, so the device is never idle or far ahead."""
 
     def __init__(self, info: Info) -> None:
-        self.samples: list[Any] = []
+        self.samples: list[object] = []
         self.fault_count, self.first_fault = 0, ""
         self._info, self._parts = info, list[dict[str, np.ndarray]]()
         self._pending: tuple[str, Batch, Scores] | None = None
@@ -227,7 +228,9 @@ def _in_scene_order(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, Any]:
     return {name: np.concatenate([part.pop(name) for part in parts])[order] for name in list(parts[0])}
 
 
-def _from_all_hosts(state: Any, samples: list[Any], fault_count: int) -> tuple[Any, list[Any], int]:
+def _from_all_hosts(
+    state: object, samples: list[object], fault_count: int
+) -> tuple[object, list[object], int]:
     """Hosts take equal steps of equal shapes, so their results stack. A stacked tally reports its sum."""
     if jax.process_count() == 1:
         return state, samples, fault_count

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxeval.data.store.batch import Observed
 from jaxeval.errors import InputError
-from jaxeval.evaluation.calls import SceneInputs, UnfitToCompileError, fault_line, is_array, over_scenes
+from jaxeval.evaluation.calls import Jit, SceneInputs, UnfitToCompileError, fault_line, is_array, over_scenes
 from jaxeval.evaluation.program import Program, contents
 from jaxeval.evaluation.state import ReachableState
 from jaxeval.forecast import Forecast, Predictor, as_forecast
@@ -73,12 +73,13 @@ class Tracer:
         same = trace.computes_as(before)
         if nested and not (same and trace.draws == before.draws):  # the first may only have been stale
             before, trace = trace, self._trace(observed, past_caches=True)
+        jit = Jit.OFF if nested else Jit.AS_WRITTEN
         if trace.draws != before.draws:
-            raise UnfitToCompileError(_DRAWS, without_jit=nested)
+            raise UnfitToCompileError(_DRAWS, jit)
         if not same and not trace.computes_as(before):
-            raise UnfitToCompileError("two traces of it differ, so it is not pure", without_jit=nested)
+            raise UnfitToCompileError("two traces of it differ, so it is not pure", jit)
         if trace.apply.program.calls_python:
-            raise UnfitToCompileError("it has a callback or another effect", without_jit=nested and not same)
+            raise UnfitToCompileError("it has a callback or another effect", Jit.WHOLE if same else jit)
         return trace
 
     def further(self, observed: Observed) -> Trace:

@@ -19,6 +19,7 @@ from benchmarks.models import agents, saved
 from benchmarks.models.examples import Crops
 from benchmarks.models.fit import Schedule, fit
 from benchmarks.models.mixers import GRU, Mamba, selective_scan
+from jaxeval.evaluation.run import Run
 from jaxeval.kinematics import backward_differences
 
 TINY = {"demo": {"width": 8, "modes": 3}, "ia_tcnn": {"width": 8}}
@@ -178,6 +179,11 @@ def test_a_saved_model_states_its_training_rows_and_an_older_one_loads(tmp_path)
     older = saved.load(tmp_path / "old.npz")
     assert older.trained_on is None
     jax.tree.map(np.testing.assert_array_equal, jax.tree.leaves(older), jax.tree.leaves(model))
+
+
+@each_model
+def test_the_models_are_compiled(name, simulated):
+    assert Run(tiny(name), simulated).way == "compiled by JAX"
 
 
 def test_a_model_is_not_scored_at_another_rate():

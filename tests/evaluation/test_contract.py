@@ -205,6 +205,12 @@ def test_a_rare_draw_is_seen_although_two_traces_agree(walkers):
     assert "draws random numbers" in Run(rare, walkers).way
 
 
+def test_a_callback_is_run_for_each_scene(walkers):
+    generator = np.random.default_rng(0)
+    noise = drawing(lambda: jax.pure_callback(lambda: generator.random(2, np.float32), jnp.ones(2)))
+    assert len(np.unique(jaxeval.evaluate(noise, walkers, per_agent=True).per_agent["FDE"].round(5))) == 11
+
+
 def test_honest_predictors_stay_compiled(walkers):
     calls = []
 
