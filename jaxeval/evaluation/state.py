@@ -9,6 +9,7 @@ import random
 import sys
 import types
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import jax
 import numpy as np
@@ -35,8 +36,8 @@ class ReachableState:
 
     def draws(self) -> list[object]:
         """A value that changes whenever one of its generators, or a global one, is drawn from."""
-        legacy = np.random.get_state()  # noqa: NPY002
-        states: list[object] = [random.getstate(), np.asarray(legacy[1]).tobytes(), legacy[2:]]  # type: ignore
+        legacy = cast(tuple, np.random.get_state())  # noqa: NPY002
+        states: list[object] = [random.getstate(), legacy[1].tobytes(), legacy[2:]]
         torch = sys.modules.get("torch")
         for found in [*self._objects, *([torch.default_generator] if torch else [])]:
             if type(found) is np.random.Generator:
@@ -46,7 +47,7 @@ class ReachableState:
             elif type(found) is random.Random:
                 states.append(found.getstate())
             elif torch and type(found) is torch.Generator:
-                states.append(torch.Generator.get_state(found).numpy().tobytes())
+                states.append(found.get_state().numpy().tobytes())  # type: ignore[attr-defined]
         return states
 
     def remove_tracers(self) -> bool:
