@@ -12,6 +12,7 @@ define_out_flag()
 _DATA = flags.DEFINE_string("data", None, "Folder that holds the splits, or one split.", required=True)
 _WINDOWS = flags.DEFINE_string("windows", "av2", "av2 (50 + 60 steps) or unitraj (21 + 60).")
 _CONTEXT = flags.DEFINE_bool("context", True, "Keep the unscored tracks, which scoring files does not need.")
+_MAPS = flags.DEFINE_bool("maps", False, "Read the maps too.")
 _AGENT_TYPES = flags.DEFINE_string(
     "agent_types", None, "For unitraj: vehicle, pedestrian, bicycle, or several."
 )
@@ -24,7 +25,7 @@ def main() -> None:
         if _WINDOWS.value == "unitraj" and folder.name == "test" and folder != root:
             print(f"{folder}: left out, as UniTraj's windows need a future")
             continue
-        write("av2", folder, folder.stem, [_WINDOWS, _CONTEXT, _AGENT_TYPES, _START_FRAME])
+        write("av2", folder, folder.stem, [_WINDOWS, _CONTEXT, _MAPS, _AGENT_TYPES, _START_FRAME])
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ _DATA = flags.DEFINE_string(
     "data", None, "A folder with one subfolder of TFRecords a split, or one split's folder.", required=True
 )
 _WINDOWS = flags.DEFINE_string("windows", "challenge", "challenge or unitraj.")
+_MAPS = flags.DEFINE_bool("maps", False, "Read the maps too.")
 
 SPLITS = ("training", "validation", "testing", "validation_interactive", "testing_interactive")
 
@@ -23,7 +24,7 @@ def main() -> None:
         if _WINDOWS.value == "unitraj" and records != root and records.name.startswith("testing"):
             print(f"{records}: skipped, since a test split is shorter than UniTraj's history")
             continue
-        write("waymo", records, folder, [_WINDOWS])
+        write("waymo", records, folder, [_WINDOWS, _MAPS])
 
 
 if __name__ == "__main__":

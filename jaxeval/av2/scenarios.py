@@ -1,13 +1,11 @@
-"""Finds scenario files and reads them, a few dozen at a time on each core, into whole tracks."""
+"""Finds scenario files and reads them into whole tracks."""
 
-import collections
 import functools
 import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -39,13 +37,10 @@ OBJECT_TYPES = (
 _TEXT = ("scenario_id", "focal_track_id", "track_id", "object_type")
 _WHOLE = ("object_category", "timestep")
 _STATE = ("position_x", "position_y", "velocity_x", "velocity_y", "heading")
-_FILES_PER_CHUNK = 32
-_MAX_THREADS = 8
 _LARGEST_VALUE = 1e30  # float32 holds it
 _ROLE_OF_CATEGORY = np.array([Role.CONTEXT, Role.CONTEXT, Role.SECONDARY, Role.SCORED])
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no bit
 _EGO_ID = "AV"
-_T = TypeVar("_T")
 
 
 def split_folder(data: Path, split: str | None) -> Path:
@@ -81,21 +76,6 @@ def scenario_files(data: Path) -> Found:
 
 def has_future(file: str) -> bool:
     return bool(numbers(_read_table(file)["timestep"].combine_chunks()).max() > PRESENT)
-
-
-def in_parallel(function: Callable[[Sequence[str]], _T], files: Sequence[str]) -> Iterator[_T]:
-    """`function` of each chunk of files, in order, with few results waiting at any time."""
-    threads = min(arrow().cpu_count(), _MAX_THREADS)
-    pool, waiting = ThreadPoolExecutor(threads), collections.deque[Future[_T]]()
-    try:
-        for start in range(0, len(files), _FILES_PER_CHUNK):
-            waiting.append(pool.submit(function, files[start : start + _FILES_PER_CHUNK]))
-            if len(waiting) > threads + 1:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def read_tracks(files: Sequence[str], *, future: bool, context: bool) -> tuple[Scenarios, np.ndarray]:
@@ -231,10 +211,11 @@ def _check_scored(tracks: Scenarios, focal_id: np.ndarray, files: Sequence[str],
         )
     if len(second := np.flatnonzero(is_asked & ~is_focal)):
         raise InputError(f"{files[file[second[0]]]} has a second focal track, {tracks.agent_id[second[0]]}")
-    # The official metrics take no mask, so a scored track with a gap means a damaged file.
+    # The official metrics take no mask, so a scored track with a gap cannot be scored as they would.
     if len(gaps := np.argwhere((tracks.asked >= Role.SECONDARY)[:, None] & ~tracks.valid[:, PRESENT:steps])):
         track, step = gaps[0]
         raise InputError(
             f"{files[file[track]]}: scored track {tracks.agent_id[track]} has no state at timestep "
-            f"{PRESENT + step}"
+            f"{PRESENT + step}. Scenario {tracks.recording[file[track]]} has a gap in a scored track, "
+            "as some in the April 2022 release have: download the current release, or remove its folder"
         )

@@ -1,6 +1,7 @@
 """Cuts Argoverse 2 scenarios into scenes: the benchmark's own 50 + 60 steps, or UniTraj's 21 + 60."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,12 +11,15 @@ from jaxeval.av2 import scenarios
 from jaxeval.av2.maps import read_map
 from jaxeval.av2.scenarios import DT, OBJECT_TYPES, OBS_LEN, PRED_LEN, PRESENT
 from jaxeval.data import unitraj
+from jaxeval.data.parallel import in_processes, in_threads
 from jaxeval.data.scenarios import Window, to_scenes
 from jaxeval.data.scenes import Info, Role, Scenes, Source
+from jaxeval.data.tables.parquet import arrow
 from jaxeval.errors import InputError
 
 VERSION = "Argoverse 2 motion forecasting"
 CREDIT = "Data: Argoverse 2 by Wilson et al. (NeurIPS 2021), (c) 2022 Argo AI, LLC, CC BY-NC-SA 4.0."
+_FILES_PER_CHUNK = 32
 _WINDOW = Window(PRESENT, OBS_LEN, PRED_LEN)
 
 
@@ -56,21 +60,28 @@ def read(
         slices={"agent_type": OBJECT_TYPES},
         options={"split": folder.name} if folder.name in scenarios.SPLITS else {},
         has_future=scenarios.has_future(files[0]),
-        notes=(CREDIT,),
+        notes=(CREDIT, *files.notes),
         has_context=context,
     )
 
-    def read_chunk(chunk: Sequence[str]) -> tuple[np.ndarray, Scenes]:
-        tracks, object_type = scenarios.read_tracks(chunk, future=info.has_future, context=context)
-        if maps:
-            tracks = dataclasses.replace(tracks, maps=list(map(read_map, chunk, tracks.recording.tolist())))
-        if setting:
-            return tracks.recording, setting.cut(tracks, context=context)
-        origin = tracks.position[tracks.asked == Role.SCORED, PRESENT]
-        return tracks.recording, to_scenes(tracks, _WINDOW, origin, extras={"agent_type": object_type})
-
-    chunks = _each_scenario_once(scenarios.in_parallel(read_chunk, files), files)
+    read_chunk = functools.partial(_read_chunk, setting=setting, info=info, maps=maps)
+    runs = (files[start : start + _FILES_PER_CHUNK] for start in range(0, len(files), _FILES_PER_CHUNK))
+    # Parquet is decoded outside Python's lock, and a map's JSON under it.
+    results = in_processes(read_chunk, runs) if maps else in_threads(read_chunk, runs, arrow().cpu_count())
+    chunks = _each_scenario_once(results, files)
     return Source(setting.describe(info, folder), chunks) if setting else Source(info, chunks, len(files))
+
+
+def _read_chunk(
+    files: Sequence[str], *, setting: unitraj.Setting | None, info: Info, maps: bool
+) -> tuple[np.ndarray, Scenes]:
+    tracks, object_type = scenarios.read_tracks(files, future=info.has_future, context=info.has_context)
+    if maps:
+        tracks = dataclasses.replace(tracks, maps=list(map(read_map, files, tracks.recording.tolist())))
+    if setting:
+        return tracks.recording, setting.cut(tracks, context=info.has_context)
+    origin = tracks.position[tracks.asked == Role.SCORED, PRESENT]
+    return tracks.recording, to_scenes(tracks, _WINDOW, origin, extras={"agent_type": object_type})
 
 
 def _each_scenario_once(chunks: Iterator[tuple[np.ndarray, Scenes]], files: list[str]) -> Iterator[Scenes]:

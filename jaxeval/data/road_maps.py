@@ -17,7 +17,7 @@ class Signals(NamedTuple):
     """The traffic signals of G lanes over a scenario's first L steps. Where not `valid`, nothing is read."""
 
     feature: np.ndarray  # [G] as `Map.signal_feature`
-    position: np.ndarray  # [G, L, 2]
+    position: np.ndarray  # [G, 2]
     state: np.ndarray  # [G, L]
     valid: np.ndarray  # [G, L]
 
@@ -35,6 +35,7 @@ class RoadMap:
         speed_limit: `[F]`.
         drivable_edges: `[E, 2, 2]`, with the road to the left of each.
         signals: At least up to the present.
+        is_full: The file had no room for more points, so whatever wrote it may have left some out.
     """
 
     points: np.ndarray
@@ -45,6 +46,7 @@ class RoadMap:
     speed_limit: np.ndarray | None = None
     drivable_edges: np.ndarray | None = None
     signals: Signals | None = None
+    is_full: bool = False
 
 
 def check_coordinates(points: np.ndarray, where: str) -> None:
@@ -96,7 +98,7 @@ def _polylines(road_map: RoadMap, origin: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _observed_signals(signals: Signals, origin: np.ndarray, steps: range) -> dict[str, np.ndarray]:
-    """A signal that appears only in the future is left out, and each stands where it was last observed."""
+    """A signal that appears only in the future is left out."""
     recorded = np.s_[max(steps.start, 0) : min(steps.stop, signals.valid.shape[1])]
     rows = np.flatnonzero(signals.valid[:, recorded].any(axis=1))
     valid, state = np.zeros((len(rows), len(steps)), bool), np.zeros((len(rows), len(steps)), np.int8)
@@ -104,9 +106,8 @@ def _observed_signals(signals: Signals, origin: np.ndarray, steps: range) -> dic
         inside = np.s_[:, recorded.start - steps.start : recorded.stop - steps.start]
         valid[inside] = signals.valid[rows, recorded]
         state[inside] = np.where(valid[inside], signals.state[rows, recorded], 0)
-    last_seen = steps[-1] - valid[:, ::-1].argmax(axis=1)
     return {
-        "signal_position": _recentred(signals.position[rows, last_seen], origin),
+        "signal_position": _recentred(signals.position[rows], origin),
         "signal_state": state,
         "signal_valid": valid,
         "signal_feature": signals.feature[rows].astype(np.int32),

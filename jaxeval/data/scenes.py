@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -164,12 +164,14 @@ class Source:
         chunks: Lazy, and each tens of megabytes at most.
         scene_count: For the progress bar, where it is known beforehand.
         shared: Map arrays that serve many scenes and are stored once, such as a district's polygons.
+        closing_notes: Gives further `Info.notes`, which are known only once every chunk has been read.
     """
 
     info: Info
     chunks: Iterable[Scenes]
     scene_count: int | None = None
     shared: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    closing_notes: Callable[[], tuple[str, ...]] = tuple
 
 
 def scene_name(recording: object, frame: object) -> str:

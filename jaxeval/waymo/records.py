@@ -1,6 +1,6 @@
 """The Waymo Open Motion Dataset and its challenges."""
 
-from jaxeval.data.records import UNITRAJ_OPTIONS, DatasetRecord, ProtocolRecord
+from jaxeval.data.records import MAPS, UNITRAJ_OPTIONS, DatasetRecord, ProtocolRecord
 from jaxeval.registry import deferred
 
 RECORDS = (
@@ -8,7 +8,7 @@ RECORDS = (
         "waymo",
         "the Waymo Open Motion Dataset",
         deferred("jaxeval.waymo.files.reader:read"),
-        UNITRAJ_OPTIONS,
+        (MAPS, *UNITRAJ_OPTIONS),
         windows=("unitraj",),
         read_submission=deferred("jaxeval.waymo.files.submissions:read_predictions"),
         check_submission=deferred("jaxeval.waymo.files.submissions:check_upload"),

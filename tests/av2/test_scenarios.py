@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxeval
-from jaxeval.av2 import scenarios
 from tests.av2.samples import agents_of, write_split
 
 
@@ -55,7 +54,7 @@ def test_without_context_only_scored_tracks_are_kept(split, data, tracks):
 
 
 def test_layout_row_order_and_types_change_nothing(tables, data, tracks, tmp_path, monkeypatch):
-    monkeypatch.setattr(scenarios, "_FILES_PER_CHUNK", 1)
+    monkeypatch.setattr("jaxeval.av2.scenes._FILES_PER_CHUNK", 1)
     random = np.random.default_rng(1)
     for name, table in tables.items():
         types = {"track_id": pa.int64(), "scenario_id": pa.large_string(), "timestep": pa.float32()}

@@ -31,7 +31,7 @@ class Map(NamedTuple, Generic[ArrayT]):
         signal_position: `[scenes, G, 2]` where traffic stops for the signal.
         signal_state: `[scenes, G, H]` a `SignalState` at each observed step.
         signal_valid: `[scenes, G, H]`.
-        signal_feature: `[scenes, G]` the `feature` of the lane that it controls; 0 if the map lacks that lane.
+        signal_feature: `[scenes, G]` the `feature` of the lane that it controls, or 0 if the map lacks it.
         drivable_edges: `[scenes, E, 2, 2]` the start and the end of each edge of the drivable polygons, never
             resampled. The road lies to the left of every edge.
         drivable_valid: `[scenes, E]`.

@@ -40,7 +40,7 @@ def write_store(source: Source, folder: Path) -> None:
             if len(chunk.agent_count):
                 writer.add(chunk)
                 advance(len(chunk.agent_count))
-    writer.finish()
+    writer.finish(source.closing_notes())
 
 
 class _Writer:
@@ -71,11 +71,12 @@ class _Writer:
                     self._append(bucket_folder(width), name, axis, share, _is_text(part.arrays[name]))
         self._scenes += len(widths)
 
-    def finish(self) -> None:
+    def finish(self, notes: tuple[str, ...]) -> None:
         if not self._scenes:
             raise InputError(f"the {self._info.dataset} data holds no scene with an agent to score")
         rows = {file: writer.rows for file, writer in sorted(self._files.items())}
-        manifest = Manifest(self._info, self._digests.finish(), self._declared, rows)
+        info = dataclasses.replace(self._info, notes=(*self._info.notes, *notes))
+        manifest = Manifest(info, self._digests.finish(), self._declared, rows)
         with naming_failure(self._folder):
             for file, writer in self._files.items():
                 writer.finish(manifest.salt(file))

@@ -11,6 +11,15 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 # is written packed. Enums are read as integers, and text as bytes where it may be malformed.
 Schema = dict[str, dict[str, tuple[int, str]]]
 
+_FEATURE_KINDS = {
+    "lane": (3, "Lane"),
+    "road_line": (4, "Line"),
+    "road_edge": (5, "Line"),
+    "stop_sign": (7, "StopSign"),
+    "crosswalk": (8, "Outline"),
+    "speed_bump": (9, "Outline"),
+    "driveway": (10, "Outline"),
+}
 SCHEMA: Schema = {
     "ObjectState": {
         "center_x": (2, "double"),
@@ -33,6 +42,25 @@ SCHEMA: Schema = {
         "sdc_track_index": (6, "int32"),
         "tracks_to_predict": (11, "RequiredPrediction[]"),
     },
+    "MapPoint": {"x": (1, "double"), "y": (2, "double")},
+    "LaneState": {"lane": (1, "int64"), "state": (2, "int32"), "stop_point": (3, "MapPoint")},
+    "DynamicMapState": {"lane_states": (1, "bytes[]")},
+    "Lane": {"speed_limit_mph": (1, "double"), "type": (2, "int32"), "points": (8, "bytes[]")},
+    "Line": {"type": (1, "int32"), "points": (2, "bytes[]")},
+    "StopSign": {"points": (2, "bytes[]")},
+    "Outline": {"points": (1, "bytes[]")},
+    "MapFeature": {"id": (1, "int64"), **_FEATURE_KINDS},
+    # A Scenario's map is read apart from its tracks, so that it costs nothing unless it is asked for.
+    "ScenarioMap": {"dynamic_map_states": (7, "DynamicMapState[]"), "map_features": (8, "MapFeature[]")},
+    # The same bytes, with the features and the points declared as single messages. Protobuf merges the
+    # repeats of a single message, which gathers each kind's coordinates in two lists.
+    "MergedMap": {"map_features": (8, "MergedFeature")},
+    "MergedFeature": {name: (number, f"Merged{kind}") for name, (number, kind) in _FEATURE_KINDS.items()},
+    "MergedLane": {"points": (8, "MergedPoints")},
+    "MergedLine": {"points": (2, "MergedPoints")},
+    "MergedStopSign": {"points": (2, "MergedPoints")},
+    "MergedOutline": {"points": (1, "MergedPoints")},
+    "MergedPoints": {"x": (1, "double[]"), "y": (2, "double[]"), "z": (3, "double")},
     "Example": {"features": (1, "Features")},
     "Features": {"feature": (1, "FeatureEntry[]")},
     "FeatureEntry": {"key": (1, "bytes"), "value": (2, "bytes")},

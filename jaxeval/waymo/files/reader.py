@@ -1,24 +1,34 @@
 """Cuts Waymo's scenarios into scenes for the store."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxeval.data import unitraj
 from jaxeval.data.agent_types import AgentType
+from jaxeval.data.parallel import in_processes
 from jaxeval.data.scenarios import Scenarios, Window, to_scenes
-from jaxeval.data.scenes import Info, Role, Scenes, Source
+from jaxeval.data.scenes import Info, Ragged, Role, Scenes, Source
 from jaxeval.errors import InputError
-from jaxeval.waymo.files.scenarios import Scenario, read_scenarios
+from jaxeval.waymo.files.records import Place
+from jaxeval.waymo.files.scenarios import (
+    Scenario,
+    check_not_repeated,
+    record_files,
+    scenario_at,
+    scenario_places,
+)
 
 VERSION = "Waymo Open Motion Dataset"
 OBSERVED, FUTURE, DT = 11, 80, 0.1
 SAMPLED = slice(4, None, 5)  # the future steps that the challenge scores, at 2 Hz
 TYPES = ("vehicle", "pedestrian", "cyclist")
-CHUNK_AGENTS = 4096
+CHUNK_SCENARIOS = 32
 _WINDOW = Window(OBSERVED - 1, OBSERVED, FUTURE)
 CREDIT = "Data: Waymo Open Motion Dataset by Ettinger et al. (ICCV 2021), Waymo LLC, for non-commercial use."
 
@@ -27,6 +37,7 @@ def read(
     data: Path | None,
     *,
     windows: str = "challenge",
+    maps: bool = False,
     agent_types: str | Sequence[str] | None = None,
     start_frame: int | None = None,
 ) -> Source:
@@ -35,14 +46,15 @@ def read(
     Args:
         data: A TFRecord file, or one split's folder of them.
         windows: "challenge" for Waymo's own 11 + 80 steps, or "unitraj" for UniTraj's 21 + 60.
+        maps: Read each scenario's map too, with its signals up to the present.
         agent_types: For UniTraj's windows, the types of agent to score: "vehicle" by default.
         start_frame: For UniTraj's windows, their first step: 0 by default.
     """
     setting = unitraj.setting_for(windows, "challenge", agent_types, start_frame)
     if data is None:
         raise InputError("waymo needs data: a TFRecord file or a folder of them, from https://waymo.com/open")
-    remaining = read_scenarios(data)
-    first = next(remaining)
+    files = record_files(data)
+    first = scenario_at(next(scenario_places(files)))
     info = Info(
         dataset="waymo",
         version=VERSION,
@@ -53,14 +65,57 @@ def read(
         dt=DT,
         slices={"agent_type": TYPES},
         has_future=bool(first.valid[:, OBSERVED:].any()),
-        notes=(CREDIT,),
+        notes=(CREDIT, *files.notes),
     )
-    records = itertools.chain([first], remaining)
-    if setting:
-        return Source(
-            setting.describe(info, data), _chunks(setting.cut(_tracks(record)) for record in records)
-        )
-    return Source(info, _chunks(_scene(record, info.has_future) for record in records))
+    info = setting.describe(info, data) if setting else info
+    map_steps = info.obs_len + (setting.start_frame if setting else 0) if maps else None
+    read_chunk = functools.partial(
+        _read_chunk, setting=setting, has_future=info.has_future, map_steps=map_steps
+    )
+    full_maps: list[str] = []
+
+    def chunks() -> Iterator[Scenes]:
+        first_seen: dict[str, Path] = {}
+        for chunk in in_processes(read_chunk, _runs(scenario_places(files))):
+            for scenario_id, file in chunk.found:
+                check_not_repeated(scenario_id, file, first_seen)
+            full_maps.extend(chunk.full_maps)
+            yield chunk.scenes
+
+    return Source(info, chunks(), closing_notes=lambda: _notes_on(full_maps))
+
+
+class _Chunk(NamedTuple):
+    scenes: Scenes
+    found: list[tuple[str, Path]]  # each scenario's id and file, whether or not it gave a scene
+    full_maps: list[str]
+
+
+def _runs(places: Iterator[Place]) -> Iterator[list[Place]]:
+    while run := list(itertools.islice(places, CHUNK_SCENARIOS)):
+        yield run
+
+
+def _read_chunk(
+    places: list[Place], *, setting: unitraj.Setting | None, has_future: bool, map_steps: int | None
+) -> _Chunk:
+    scenes, found, full_maps = [], [], []
+    for place in places:
+        scenario = scenario_at(place, map_steps)
+        scenes.append(setting.cut(_tracks(scenario)) if setting else _scene(scenario, has_future))
+        found.append((scenario.scenario_id, place.file))
+        if scenario.map is not None and scenario.map.is_full:
+            full_maps += scenes[-1].recording.tolist()
+    return _Chunk(_joined([scene for scene in scenes if len(scene.recording)] or scenes), found, full_maps)
+
+
+def _notes_on(full_maps: list[str]) -> tuple[str, ...]:
+    if not full_maps:
+        return ()
+    return (
+        f"The map fills its tf.Example in {len(full_maps):,} of the scenarios, such as {full_maps[0]}, so "
+        "Waymo's converter has probably cut it. Scenario records hold whole maps.",
+    )
 
 
 def _tracks(scenario: Scenario) -> Scenarios:
@@ -77,6 +132,7 @@ def _tracks(scenario: Scenario) -> Scenarios:
         heading=scenario.states[..., 4],
         size=scenario.states[..., 2:4],
         is_ego=agents == scenario.ego,
+        maps=None if scenario.map is None else [scenario.map],
     )
 
 
@@ -114,23 +170,11 @@ def _origin(position: np.ndarray, valid: np.ndarray, scored: np.ndarray) -> np.n
     return points.mean(0).round() if len(points) else np.zeros(2)
 
 
-def _chunks(scenes: Iterable[Scenes]) -> Iterator[Scenes]:
-    run: list[Scenes] = []
-    agents = 0
-    for scene in scenes:
-        run.append(scene)
-        agents += len(scene.role) + 1
-        if agents >= CHUNK_AGENTS:
-            yield _joined(run)
-            run, agents = [], 0
-    if run:
-        yield _joined(run)
-
-
 def _joined(run: list[Scenes]) -> Scenes:
     names = [name for name in vars(run[0]) if isinstance(getattr(run[0], name), np.ndarray)]
     return dataclasses.replace(
         run[0],
         **{name: np.concatenate([getattr(scene, name) for scene in run]) for name in names},  # type: ignore[arg-type]
         extras={name: np.concatenate([scene.extras[name] for scene in run]) for name in run[0].extras},
+        map={axis: Ragged.joined([scene.map[axis] for scene in run]) for axis in run[0].map},
     )

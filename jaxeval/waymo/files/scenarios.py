@@ -2,23 +2,26 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxeval.data.discovery import Found, named, search
+from jaxeval.data.road_maps import RoadMap
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 from jaxeval.limits import MAX_AGENTS, MAX_STEPS, check_limit
+from jaxeval.waymo.files.maps import example_map, scenario_map
 from jaxeval.waymo.files.messages import parse, text
-from jaxeval.waymo.files.records import DamagedRecord, read_records
+from jaxeval.waymo.files.records import DamagedRecord, Place, read_record, record_places
 from jaxeval.waymo.files.states import COLUMNS, decode_states
 
 MAX_SCENARIO_ID_CHARACTERS = 64  # Waymo's have 16, and matching holds one for each agent
 
 _LARGEST_VALUE = 1e15  # float32 holds its square
+_EXAMPLE_MAP_KEYS = ("roadgraph_samples/xyz", "traffic_light_state/current/valid")
 _EXAMPLE_COLUMNS = ("x", "y", "length", "width", "bbox_yaw", "velocity_x", "velocity_y")
 
 
@@ -34,6 +37,7 @@ class Scenario:
     to_predict: np.ndarray  # rows of the tracks to predict
     where: str  # the file and the scenario, for messages
     ego: int = -1  # the row of the recording vehicle's track
+    map: RoadMap | None = None
 
 
 def record_files(path: StrPath) -> Found:
@@ -44,35 +48,56 @@ def record_files(path: StrPath) -> Found:
     return files
 
 
-def read_scenarios(path: StrPath) -> Iterator[Scenario]:
-    """Yields the scenarios of a TFRecord file or a folder of them, holding one at a time."""
-    first_seen: dict[str, Path] = {}
-    for file in map(Path, record_files(path)):
-        scenario = None
-        try:
-            for number, payload in enumerate(read_records(file)):
-                scenario = parse_record(payload, file, number)
-                if scenario.scenario_id in first_seen:
-                    earlier = first_seen[scenario.scenario_id]
-                    raise InputError(f"{scenario.where} is repeated; it is also in {earlier}")
-                first_seen[scenario.scenario_id] = file
-                yield scenario
-        except DamagedRecord as damage:
-            before = f" (the last good scenario is {scenario.scenario_id!r})" if scenario else ""
-            raise InputError(f"{damage}{before}") from None
-        if scenario is None:
+def scenario_places(files: Iterable[str]) -> Iterator[Place]:
+    """Where each of these files' scenarios starts."""
+    for file in files:
+        place = None
+        for place in record_places(file):
+            yield place
+        if place is None:
             raise InputError(f"{file} is empty")
 
 
-def parse_record(payload: bytes, file: object = "record", number: int = 0) -> Scenario:
-    """Reads one serialized Scenario or tf.Example. `file` and `number` are for messages."""
-    record = f"{file}: record {number}"
+def read_scenarios(path: StrPath) -> Iterator[Scenario]:
+    """Yields the scenarios of a TFRecord file or a folder of them, holding one at a time."""
+    first_seen: dict[str, Path] = {}
+    for place in scenario_places(record_files(path)):
+        scenario = scenario_at(place)
+        check_not_repeated(scenario.scenario_id, place.file, first_seen)
+        yield scenario
+
+
+def check_not_repeated(scenario_id: str, file: Path, first_seen: dict[str, Path]) -> None:
+    """Adds the scenario to `first_seen`, unless it is there."""
+    if scenario_id in first_seen:
+        raise InputError(
+            f"{file}: scenario {scenario_id!r} is repeated; it is also in {first_seen[scenario_id]}"
+        )
+    first_seen[scenario_id] = file
+
+
+def scenario_at(place: Place, map_steps: int | None = None) -> Scenario:
+    """Reads one Scenario or tf.Example. With `map_steps` it has its map, and that many steps of signals."""
+    try:
+        payload = read_record(place)
+    except DamagedRecord as damage:
+        if not place.number:
+            raise
+        last_good = _parsed(read_record(place.previous), place.previous, None)
+        raise InputError(f"{damage} (the last good scenario is {last_good.scenario_id!r})") from None
+    return _parsed(payload, place, map_steps)
+
+
+def _parsed(payload: bytes, place: Place, map_steps: int | None) -> Scenario:
+    file, record = place.file, f"{place.file}: record {place.number}"
     message = parse("Scenario", payload, record)
     # A tf.Example has the one field, 1, that a Scenario uses for its timestamps.
     if message.tracks or message.scenario_id:
         scenario = _from_scenario(message, file, record)
+        if map_steps is not None:
+            scenario = dataclasses.replace(scenario, map=scenario_map(payload, map_steps, scenario.where))
     else:
-        scenario = _from_example(parse("Example", payload, record), file, record)
+        scenario = _from_example(parse("Example", payload, record), file, record, map_steps)
     check_limit(len(scenario.scenario_id), MAX_SCENARIO_ID_CHARACTERS, f"characters in the id of {record}")
     _check(scenario)
     return scenario
@@ -110,7 +135,7 @@ def _from_scenario(message: Any, file: object, record: str) -> Scenario:
     )
 
 
-def _from_example(message: Any, file: object, record: str) -> Scenario:
+def _from_example(message: Any, file: object, record: str, map_steps: int | None) -> Scenario:
     features = {text(entry.key): entry for entry in message.features.feature}
     where = record
 
@@ -135,7 +160,7 @@ def _from_example(message: Any, file: object, record: str) -> Scenario:
         return np.reshape(flat, (agents, width))
 
     # The test split has no future.
-    parts = ["past", "current", *["future"] * ("state/future/valid" in features)]
+    parts = ["past", "current", "future"] if "state/future/valid" in features else ["past", "current"]
     flags = {part: by_agent(f"state/{part}/valid") > 0 for part in parts}
     valid = np.concatenate(list(flags.values()), axis=1)
     _check_size(agents, valid.shape[1], where)
@@ -150,6 +175,12 @@ def _from_example(message: Any, file: object, record: str) -> Scenario:
     real = valid.any(1) | wanted
     is_ego = by_agent("state/is_sdc", 1)[real, 0] > 0 if "state/is_sdc" in features else np.zeros(0, bool)
     _check_size(int(real.sum()), valid.shape[1], where)
+    road_map = None
+    if map_steps is not None:
+        if lacking := [key for key in _EXAMPLE_MAP_KEYS if key not in features]:
+            raise InputError(f"{where} has no map: it lacks {lacking[0]}. Leave out --maps")
+        has_enough = flags["past"].shape[1] + 1 >= map_steps
+        road_map = example_map(values, parts[:2] if has_enough else parts, where)
     return Scenario(
         scenario_id=name,
         object_id=ids[real].astype(np.int64),
@@ -159,6 +190,7 @@ def _from_example(message: Any, file: object, record: str) -> Scenario:
         to_predict=np.flatnonzero(wanted[real]),
         where=where,
         ego=int(is_ego.argmax()) if is_ego.any() else -1,
+        map=road_map,
     )
 
 

@@ -1,0 +1,74 @@
+"""Works through a reader's tasks on every core, in order and in bounded memory."""
+
+import collections
+import itertools
+import math
+import multiprocessing
+import signal
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import TypeVar
+
+_MAX_WORKERS = 8  # one process writes the store, and cannot keep up with more
+_WORTH_PROCESSES_S = 2.0  # of work still to do: each process takes some tenths of a second to start
+_Task, _Result = TypeVar("_Task"), TypeVar("_Result")
+
+
+def in_threads(function: Callable[[_Task], _Result], tasks: Iterable[_Task], cores: int) -> Iterator[_Result]:
+    """`map(function, tasks)`, for work that mostly runs outside Python's lock."""
+    workers = min(cores, _MAX_WORKERS)
+    with ThreadPoolExecutor(workers) as pool:
+        yield from _in_order(pool, function, tasks, ahead=workers + 1)
+
+
+def in_processes(function: Callable[[_Task], _Result], tasks: Iterable[_Task]) -> Iterator[_Result]:
+    """`map(function, tasks)`, for work that Python's lock would keep to one core.
+
+    The work stays in this process if it is short, and in a daemon process, which may start no other.
+    Workers are fresh interpreters that do not run the user's script: forking is unsafe once JAX has started.
+    """
+    remaining, quickest = iter(tasks), math.inf
+    upcoming = collections.deque(itertools.islice(remaining, 1))
+    for done in itertools.count(1):
+        if not upcoming:
+            return
+        start = time.thread_time()
+        result = function(upcoming.popleft())
+        quickest = min(quickest, max(time.thread_time() - start, 1e-3))
+        yield result
+        enough = max(math.ceil(_WORTH_PROCESSES_S / quickest), 1)
+        upcoming.extend(itertools.islice(remaining, max(enough - len(upcoming), 0)))
+        if done > 1 and len(upcoming) >= enough:  # the first task also pays for imports
+            break
+    yield from _in_pool(function, itertools.chain(upcoming, remaining))
+
+
+def _in_pool(function: Callable[[_Task], _Result], tasks: Iterator[_Task]) -> Iterator[_Result]:
+    from joblib.externals import loky
+
+    workers = min(loky.cpu_count(), _MAX_WORKERS)
+    if workers == 1 or multiprocessing.current_process().daemon:
+        yield from map(function, tasks)
+        return
+    # Ctrl-C is left to this process, which then stops the workers. None of them needs threads for algebra.
+    quiet = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+    context, env = loky.backend.get_context("loky"), {"OPENBLAS_NUM_THREADS": "1"}
+    with loky.ProcessPoolExecutor(workers, context=context, env=env, **quiet) as pool:
+        yield from _in_order(pool, function, tasks, ahead=2 * workers)
+
+
+def _in_order(
+    pool: Executor, function: Callable[[_Task], _Result], tasks: Iterable[_Task], ahead: int
+) -> Iterator[_Result]:
+    waiting = collections.deque[Future[_Result]]()
+    try:
+        for task in tasks:
+            waiting.append(pool.submit(function, task))
+            if len(waiting) > ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        for future in waiting:
+            future.cancel()
