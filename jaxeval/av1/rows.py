@@ -59,7 +59,9 @@ def _as_distributed(files: Sequence[str]) -> Rows | None:
     if not all(bodies):
         return None
     text = b"".join(bodies)
-    types = dict.fromkeys(_NUMBERS, pa.float64()) | dict.fromkeys(_TEXT, pa.dictionary(pa.int32(), pa.string()))
+    types = dict.fromkeys(_NUMBERS, pa.float64()) | dict.fromkeys(
+        _TEXT, pa.dictionary(pa.int32(), pa.string())
+    )
     try:
         parsed = csv.read_csv(
             pa.BufferReader(text),
@@ -68,14 +70,18 @@ def _as_distributed(files: Sequence[str]) -> Rows | None:
             csv.ConvertOptions(column_types=types, null_values=[]),
         )
         columns = {name: parsed[name].chunk(0) for name in _COLUMNS}
-        labels = {n: Labels.of(numbers(columns[n].indices), columns[n].dictionary.to_pylist(), "") for n in _TEXT}
+        labels = {
+            n: Labels.of(numbers(columns[n].indices), columns[n].dictionary.to_pylist(), "") for n in _TEXT
+        }
     except (pa.ArrowException, InputError):
         return None
     counts = [np.count_nonzero(np.frombuffer(body, np.uint8) == ord("\n")) for body in bodies]
     if len(columns["X"]) != sum(counts):
         return None
     lines = np.concatenate([np.arange(2, count + 2) for count in counts])
-    return _joined(files, [Table("", {name: numbers(columns[name]) for name in _NUMBERS}, labels, lines)], counts)
+    return _joined(
+        files, [Table("", {name: numbers(columns[name]) for name in _NUMBERS}, labels, lines)], counts
+    )
 
 
 def _body(file: str) -> bytes:

@@ -53,7 +53,9 @@ def read(data: Path | None, *, split: str | None = None, context: bool = True) -
         tracks, city = sequences.read_tracks(chunk, future=info.has_future)
         is_agent = tracks.asked == Role.SCORED
         role = None if context else np.where(is_agent, Role.SCORED, Role.PADDING)
-        return to_scenes(tracks, _WINDOW, tracks.position[is_agent, PRESENT], role=role, extras={"city": city})
+        return to_scenes(
+            tracks, _WINDOW, tracks.position[is_agent, PRESENT], role=role, extras={"city": city}
+        )
 
     return Source(info, in_parallel(read_chunk, files), len(files))
 

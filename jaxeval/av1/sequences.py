@@ -79,7 +79,7 @@ def _index_in(names: Sequence[str], labels: Labels) -> np.ndarray:
 
 
 def _steps(rows: Rows, expected: int) -> np.ndarray:
-    """Each row's rank among its file's timestamps. Rows come in runs of one time, so only those are sorted."""
+    """Each row's rank among its file's timestamps. Rows come in runs, and only the runs are sorted."""
     starts = np.flatnonzero((np.diff(rows.time, prepend=np.nan) != 0) | (np.diff(rows.file, prepend=-1) != 0))
     # Complex numbers sort by their real part first.
     moments, moment_of_run = np.unique(rows.file[starts] + 1j * rows.time[starts], return_inverse=True)
@@ -110,7 +110,9 @@ def _tracks(rows: Rows, object_type: np.ndarray) -> tuple[np.ndarray, np.ndarray
     counts, agents = np.bincount(file), np.bincount(file[is_agent], minlength=len(rows.files))
     check_limit(int(counts.max()), MAX_AGENTS, f"tracks in {rows.files[counts.argmax()]}")
     if len(wrong := np.flatnonzero(agents != 1)):
-        raise InputError(f"{rows.files[wrong[0]]} has {agents[wrong[0]]} AGENT tracks, where a sequence has one")
+        raise InputError(
+            f"{rows.files[wrong[0]]} has {agents[wrong[0]]} AGENT tracks, where a sequence has one"
+        )
     first = first[np.lexsort((~is_agent, file))]
     track_of_key = np.zeros(len(row_of_key), np.intp)
     track_of_key[key[first]] = np.arange(len(first))

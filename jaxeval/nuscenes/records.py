@@ -1,13 +1,14 @@
 """nuScenes and its protocol."""
 
-from jaxeval.data.records import DatasetRecord, ProtocolRecord, Resampling
+from jaxeval.data.records import DatasetRecord, Option, ProtocolRecord, Resampling
 from jaxeval.registry import deferred
 
 RECORDS = (
     DatasetRecord(
         "nuscenes",
         "nuScenes",
-        deferred("jaxeval.nuscenes:read"),
+        deferred("jaxeval.nuscenes.scenes:read"),
+        (Option("split", str, "train, train_val, val, mini_train or mini_val."),),
         read_submission=deferred("jaxeval.nuscenes.submissions:read_predictions"),
         check_submission=deferred("jaxeval.nuscenes.submissions:check_upload"),
         resampling=Resampling.AGENT,

@@ -1,0 +1,61 @@
+"""The nuScenes prediction challenge's scenes, from its tables or from exported ground truth."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxeval.data.agent_types import AgentType
+from jaxeval.data.scenarios import Window, to_scenes
+from jaxeval.data.scenes import Info, Scenes, Source
+from jaxeval.errors import InputError
+from jaxeval.nuscenes import ground_truth, splits, windows
+from jaxeval.nuscenes.ground_truth import CREDIT, DT, NO_MAPS, PRED_LEN
+from jaxeval.nuscenes.tables import Drive, read_drives
+from jaxeval.nuscenes.windows import OBS_LEN, PRESENT
+
+_WINDOW = Window(PRESENT, OBS_LEN, PRED_LEN)
+
+
+def read(data: Path | None, *, split: str | None = None) -> Source:
+    """One scene for each sample in which the challenge lists an agent, centred on the first of them.
+
+    Args:
+        data: The folder that holds `maps` and `v1.0-trainval` or `v1.0-mini`. Or ground truth exported from
+            the devkit, as a file or as a folder's `ground_truth.json`.
+        split: mini_train, mini_val, train, train_val or val. The default is val, or mini_val if there are
+            only the mini tables.
+    """
+    if data is None:
+        raise InputError(
+            f"nuscenes needs data: the folder that holds maps and {splits.FULL} or {splits.MINI}"
+        )
+    data = Path(data)
+    if split is None and (data.is_file() or (data / "ground_truth.json").is_file()):
+        return ground_truth.read(data)
+    folder, split = splits.choose(data, split)
+    listed = splits.listed_agents(folder.parent, split)
+    info = Info(
+        dataset="nuscenes",
+        version="nuScenes prediction challenge",
+        protocol="nuscenes",
+        windows="nuscenes",
+        obs_len=OBS_LEN,
+        pred_len=PRED_LEN,
+        dt=DT,
+        slices={"agent_type": tuple(kind.name.lower() for kind in AgentType)},
+        options={"split": split},
+        notes=(CREDIT, NO_MAPS),
+    )
+    samples = {name.partition("_")[2] for names in listed.values() for name in names}
+    chunks = (_scenes_of(drive, listed[drive.name]) for drive in read_drives(folder, list(listed)))
+    return Source(info, chunks, len(samples))
+
+
+def _scenes_of(drive: Drive, names: Sequence[str]) -> Scenes:
+    tracks = windows.cut(drive, names)
+    origin = tracks.position[np.cumsum(tracks.agent_count) - tracks.agent_count, PRESENT]
+    scenes = to_scenes(tracks, _WINDOW, origin, extras={"agent_type": tracks.agent_type})
+    # A sample's token names its scene in full. Frame 0 lets one .npz file serve both forms of the data.
+    return dataclasses.replace(scenes, frame=np.zeros_like(scenes.frame))
