@@ -1,4 +1,4 @@
-"""Checks a table's order of columns, and a recording's unit and number type, against how its agents move."""
+"""Checks column order, units, number types and ids against how the agents move."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeval.data.recording import Recording
-from jaxeval.data.tables.table import Table
+from jaxeval.data.tables.table import Table, folded
 from jaxeval.data.tables.units import METRES
 from jaxeval.errors import InputError
 
@@ -21,6 +21,8 @@ _SPEED_SPAN_S = 1.0
 _SAMPLED_ROWS, _SAMPLED_TRACKS = 512, 16
 _COARSEST_M, _COARSEST_SHARE_OF_STEP = 0.01, 0.01
 _SHORT_TRACK = 10
+_IN_PROPORTION = 0.7
+_LONGEST_STEP = 3  # in usual steps
 
 
 def check_unit(unit: str | None) -> None:
@@ -82,6 +84,43 @@ def check_resolution(recording: Recording) -> None:
         raise InputError(
             f"the positions in {recording.name} are float32 or narrower, which holds such coordinates "
             f"only to {recording.resolution:.2g}. Export them as float64, or cast them to accept that"
+        )
+
+
+def check_spellings(recording: Recording) -> None:
+    """Refuses two ids such as "ann" and "Ann" where one carries on the other's track."""
+    if recording.agent_names.dtype.kind != "U":
+        return
+    names = [folded(name) for name in recording.agent_names.tolist()]
+    if len(set(names)) == len(names):
+        return
+    alike = np.unique(names, return_inverse=True)[1][recording.agent]
+    order = np.lexsort((recording.frame, alike))
+    rows, alike = recording.take(order), alike[order]
+    changes, gap = (np.diff(alike) == 0) & (np.diff(rows.agent) != 0), np.diff(rows.frame)
+    near = np.linalg.norm(np.diff(rows.position, axis=0), axis=1) <= _LONGEST_STEP * usual_step(recording)
+    seen_together = np.isin(alike[1:], alike[1:][changes & (gap == 0)])
+    if len(carried_on := np.flatnonzero(changes & (gap == recording.stride) & near & ~seen_together)):
+        row = carried_on[0]
+        one, other = rows.agent_names[rows.agent[row : row + 2]].tolist()
+        raise InputError(
+            f"{recording.name}, frame {rows.frame_label(rows.frame[row + 1])}: agent {other!r} carries on "
+            f"the track of {one!r}. Spell them alike if they are one agent, or rename one if they are two"
+        )
+
+
+def check_strides(recordings: Sequence[Recording]) -> None:
+    """Refuses recordings with no clock if their agents' steps grow with the frames between samples."""
+    if not recordings:
+        return
+    longest_first = sorted(recordings, key=lambda recording: -len(recording.frame))
+    dense, sparse = (pick(longest_first, key=lambda recording: recording.stride) for pick in (min, max))
+    ratio = sparse.stride / dense.stride
+    if ratio >= 2 and 0 < _IN_PROPORTION * ratio * usual_step(dense) < usual_step(sparse):
+        raise InputError(
+            f"samples are {dense.stride} frames apart in {dense.name} and {sparse.stride} in {sparse.name}, "
+            "and agents move further in proportion, so one dt cannot fit both. "
+            "Read them apart, or add a time column"
         )
 
 

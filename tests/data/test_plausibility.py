@@ -205,3 +205,26 @@ def test_spellings_of_a_number_are_one_agent_among_words():
     ids = ["7", "7.0"] * 10 + ["ann"] * 20
     table = {"frame": [*range(20)] * 2, "id": ids, "x": np.arange(40) / 2, "y": np.zeros(40)}
     assert sorted(agents_of(prepare(table))) == [("tracks", 7, "7"), ("tracks", 7, "ann")]
+
+
+@pytest.mark.parametrize("other", ["Ann", "ann.", "\uff41nn"])
+def test_one_track_under_two_spellings_is_refused_and_two_tracks_are_not(other):
+    table = {
+        "frame": np.arange(40),
+        "id": ["ann"] * 20 + [other] * 20,
+        "x": np.arange(40) / 2,
+        "y": np.zeros(40),
+    }
+    with pytest.raises(InputError, match=r"frame 20: .* carries on the track of 'ann'"):
+        prepare(table)
+    assert prepare(table | {"y": np.repeat([0, 9], 20)}).agent_count == 2
+    assert prepare(table | {"frame": np.arange(40) % 20, "x": np.arange(40) % 20}).agent_count == 2
+
+
+def test_frames_further_apart_are_one_step_only_if_the_agents_move_no_further(tmp_path):
+    write(tmp_path / "a.csv", as_text(straight(0.14)))
+    write(tmp_path / "b.csv", as_text(straight(0.14) * [10, 1, 1, 1]))
+    assert prepare(tmp_path).agent_count == 66
+    write(tmp_path / "b.csv", as_text(straight(1.4) * [10, 1, 1, 1]))
+    with pytest.raises(InputError, match="1 frames apart in a and 10 in b"):
+        prepare(tmp_path)

@@ -1,7 +1,7 @@
 """The names that each data set's reader takes from a folder, so that no result is written under one."""
 
 _COMPRESSIONS = ("", ".gz", ".bz2", ".xz", ".zip")
-_TEXT, _PARQUET = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.tab"), ("*.parquet", "*.pq")
+_TEXT, _PARQUET = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.tab", "*.tab"), ("*.parquet", "*.pq")
 _ETH_UCY = ("biwi_*.txt", "crowds_*.txt", "students*.txt", "uni_examples*.txt")
 _LCAS = ("*.ndjson", "lcas*.csv")
 _NAMES = {

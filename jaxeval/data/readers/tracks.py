@@ -3,20 +3,19 @@
 import dataclasses
 import functools
 import math
-import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from jaxeval.data.plausibility import check_unit
+from jaxeval.data.plausibility import check_strides, check_unit
 from jaxeval.data.readers.track_files import find_tables
 from jaxeval.data.recording import Recording, check_every
 from jaxeval.data.scenes import Source
 from jaxeval.data.tables.clock import IGNORE_THE_CLOCK, TIME_NAMES, Step, seconds_between_samples
 from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.sources import read_table
-from jaxeval.data.tables.table import Table
+from jaxeval.data.tables.table import Table, folded
 from jaxeval.data.tables.text_files import unpacked_name
 from jaxeval.data.tables.time_grid import recordings_of
 from jaxeval.data.windows import windowed
@@ -97,6 +96,7 @@ def read(
             steps.append(step)
         del table  # or it would be held while the next one is read
     dt = seconds_between_samples(steps, dt, _OTHER_DT)
+    check_strides([r for r, step in zip(recordings, steps, strict=True) if step.frames and not step.ticks])
     strides = sorted({step.frames for step in steps if step.frames})
     if strides not in ([], [1]):
         apart = " or ".join(map(str, strides[:5]))
@@ -147,8 +147,9 @@ class Types:
         if "type" not in table:
             return {}
         codes, names = table.labels["type"]
-        folded = [unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".") for name in names.tolist()]
-        ours = [self._code_of.setdefault(name, len(self._code_of)) if name else -1 for name in folded]
+        ours = [
+            self._code_of.setdefault(name, len(self._code_of)) if name else -1 for name in map(folded, names)
+        ]
         check_limit(len(self._code_of), MAX_TYPES, f"types in {table.source}")
         return {"type": np.array(ours, np.int8)[codes]}
 

@@ -25,7 +25,7 @@ _UNIX_TIMES = (1e9, 4e9)  # the years 2001 to 2096
 _USUAL_STRIDE, _USUAL_FRAME_RATE = 12, 61  # the most of each
 _SETTLING_STEPS, _RATE_STEPS = 4, 16
 _RATE_CHANGE, _FEW = 0.15, 0.1
-_USELESS_SLACK = 0.25
+_EXACT, _USELESS_SLACK = 0.02, 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +120,12 @@ def follow_clock(recording: Recording) -> Followed | None:
     """
     time = recording.time
     assert time is not None
+    first_row, last_row = recording.frame.argmin(), recording.frame.argmax()
+    steps = (recording.frame - recording.frame[first_row]) / recording.stride
+    ticks = float((time[last_row] - time[first_row]) / steps[last_row])
+    if np.abs(time - time[first_row] - ticks * steps).max() < _EXACT * ticks:  # most clocks are this even
+        return Followed(recording, ticks)
+
     starts = np.diff(recording.agent, prepend=-1) != 0
     along = np.diff(time)[~starts[1:] & (np.diff(recording.frame) == recording.stride)]
     along = along[np.isfinite(along)]

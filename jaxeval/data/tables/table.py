@@ -127,6 +127,11 @@ class Table:
         )
 
 
+def folded(name: object) -> str:
+    """A name without what people vary in typing it: letter case, letter width and a final full stop."""
+    return unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
+
+
 def is_whole(values: np.ndarray) -> np.ndarray:
     return (values == np.rint(values)) & (np.abs(values) < EXACT)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from jaxeval.data.plausibility import check_column_order
+from jaxeval.data.plausibility import check_column_order, check_spellings
 from jaxeval.data.recording import Recording
 from jaxeval.data.tables.clock import IGNORE_THE_CLOCK, JITTER, LONG_PAUSE, Step, follow_clock, unix_tick_s
 from jaxeval.data.tables.table import Table, is_whole
@@ -37,6 +37,7 @@ def recordings_of(
     grid = _Grid(table, heading, labels or {}, strict_frames)
     for value, rows in _groups(table):
         recording, step = grid.fit(name(value), rows, "frame" if "frame" in table.numbers else "time")
+        check_spellings(recording)
         yield dataclasses.replace(recording, unit=table.units.get("x"), resolution=table.resolution), step
 
 
