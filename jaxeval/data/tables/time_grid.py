@@ -50,7 +50,8 @@ class _Grid:
         self.table, self.heading, self.labels, self.strict_frames = table, heading, labels, strict_frames
         self.position = table.points()
         ids = table.named("id") if "id" in table.labels else None
-        self.agent, self.names = (table.whole("id"), None) if ids is None else (ids.codes, ids.names)
+        self.agent: np.ndarray = table.whole("id") if ids is None else ids.codes
+        self.names: np.ndarray | None = None if ids is None else ids.names
         table.finite("frame" if "frame" in table.numbers else "time")
         self.counted = "frame" in table.numbers and bool(is_whole(table.numbers["frame"]).all())
         self.has_spare_clock = self.counted and "time" in table

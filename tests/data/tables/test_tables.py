@@ -7,6 +7,7 @@ import pytest
 from jaxeval import InputError
 from jaxeval.data.readers.tracks import SCHEMA
 from jaxeval.data.tables import text_files, text_table
+from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.sources import read_table
 from tests.data.helpers import write
 
@@ -219,3 +220,16 @@ def test_text_needs_no_table_library(tmp_path):
         "print({'pandas', 'pyarrow', 'jax'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "set()"
+
+
+def test_a_forecasts_scales_follow_the_unit_of_its_positions(tmp_path):
+    schema = Schema({"x": "", "y": "", "scale_x": "", "scale_y": "sigma_y"}, ("x", "y"), ())
+    table = read_table(
+        write(tmp_path / "t.csv", "x (cm),y (cm),scale_x,sigma_y_mm\n100,200,50,250\n"), schema
+    )
+    assert {field: column.item() for field, column in table.numbers.items()} == {
+        "x": 1,
+        "y": 2,
+        "scale_x": 0.5,
+        "scale_y": 0.25,
+    }
