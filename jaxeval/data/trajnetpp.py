@@ -1,10 +1,12 @@
 """TrajNet++: scenes that each score one primary agent, and its submission format."""
 
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from jaxeval.data import plausibility
 from jaxeval.data.predictions.ndjson import index_in, read_predictions, write_predictions
 from jaxeval.data.predictions.tables import number_rows
 from jaxeval.data.readers.releases import find_files
@@ -23,12 +25,15 @@ _USUAL_FPS, _MAX_FPS = 2.5, 1000
 _CHUNK_POINTS = 2**19
 
 
-def read(data: Path | None, *, obs_len: int = 9, pred_len: int = 12) -> Source:
+def read(data: Path | None, *, obs_len: int = 9, pred_len: int = 12, unit: str | None = None) -> Source:
     """The scenes of an ndjson file or a folder of them. Scene 7 of biwi_hotel.ndjson is "biwi_hotel/7".
 
     A scene holds its primary agent, then by id every neighbour seen before the first predicted frame.
+    `unit="m"` says that the positions are metres, however fast the agents move.
     """
     check_lengths(obs_len, pred_len)
+    if unit not in (None, "m"):
+        raise InputError(f"TrajNet++'s files are in metres, not {unit}: convert their positions first")
     files, skipped = [], []
     for name, path in find_files(data, "trajnetpp", "*.ndjson").items():
         scenes, tracks = read_ndjson(path)
@@ -39,6 +44,8 @@ def read(data: Path | None, *, obs_len: int = 9, pred_len: int = 12) -> Source:
     if not files:
         raise InputError(f"{data} holds predictions, not the true tracks")
     for file in files:
+        if unit is None:
+            file.check_speed()
         if (file.has_future, file.fps) != (files[0].has_future, files[0].fps):
             differs = "frame rate" if file.fps != files[0].fps else "having a future"
             raise InputError(f"{files[0].name} and {file.name} differ in {differs}: read them apart")
@@ -50,6 +57,7 @@ def read(data: Path | None, *, obs_len: int = 9, pred_len: int = 12) -> Source:
         obs_len=obs_len,
         pred_len=pred_len,
         dt=1 / files[0].fps,
+        options={} if unit is None else {"unit": unit},
         slices={"tag": TAGS},
         has_future=files[0].has_future,
         notes=(CREDIT, *([f"Left out, as files of predictions: {', '.join(skipped)}."] if skipped else [])),
@@ -85,7 +93,7 @@ class _Truth:
         is_test = _only_observed(tracks.whole("frame"), self.start, self.start + obs_len * self.stride)
         if is_test:  # and each scene may list the rows that they share
             first, _ = number_rows(tracks.whole("frame"), tracks.whole("id"), *tracks.points().T)
-            tracks = tracks.take(np.isin(np.arange(len(tracks.lines)), first))
+            tracks = tracks.take(np.isin(np.arange(len(tracks.numbers["x"])), first))
         frame, agent = tracks.whole("frame"), tracks.whole("id")
         self.rows = Recording.from_rows(name, frame, agent, tracks.points(), where=tracks.where)
         self.frames, rank = np.unique(self.rows.frame, return_inverse=True)
@@ -100,6 +108,9 @@ class _Truth:
         self.has_future = not is_test and bool(present[:, obs_len:].any())
         absent = ~present[:, : self.steps if self.has_future else obs_len].all(axis=1)
         scenes.refuse(absent, "the primary agent of scene {} misses a frame: the file may be cut off", ids)
+
+    def check_speed(self) -> None:
+        plausibility.check_speed(dataclasses.replace(self.rows, stride=int(self.stride.min())), 1 / self.fps)
 
     def chunks(self, text: np.dtype) -> Iterator[Scenes]:
         chunk_of_scene = np.cumsum(self.row_count) * self.steps // self.obs_len // _CHUNK_POINTS

@@ -95,8 +95,9 @@ def _mixture(top: Top, family: Literal["gaussian", "laplace"]) -> tuple[Masked, 
     if inputs.scales is None:
         raise InputError(f"{family}_nll needs the forecast's scales")
     probs = jnp.broadcast_to(errors.weights, inputs.pred.shape[:-2])
-    options = {"scales": inputs.scales, "probs": probs, "mode_valid": _mode_valid(errors)}
-    return (errors.marked(mixture_nll(inputs.pred, inputs.target, errors.valid, family=family, **options)),)
+    paths, mode_valid = (inputs.pred, inputs.target, errors.valid), _mode_valid(errors)
+    nll = mixture_nll(*paths, scales=inputs.scales, probs=probs, mode_valid=mode_valid, family=family)
+    return (errors.marked(nll),)
 
 
 @measure(Metric("Gaussian-NLL", "nats", "negated log density of the true path, per step"))

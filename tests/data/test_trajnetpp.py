@@ -287,3 +287,22 @@ def test_a_test_files_scenes_may_overlap(real_data, tmp_path, repeats):
     assert (len(test), test.info.has_future) == (229, False)
     assert not any(batch.target_valid.any() for batch in test.batches(256))
     np.testing.assert_equal(*([batch.observed for batch in data.batches(256)] for data in (test, whole)))
+
+
+def test_centimetres_are_not_taken_for_metres(tmp_path):
+    path = truth(tmp_path / "a.ndjson", rows=[(f, agent, 100 * x, 100 * y) for f, agent, x, y in TRACKS])
+    with pytest.raises(InputError, match=r"would move at .* m/s"):
+        jaxeval.prepare("trajnetpp", path)
+    with pytest.raises(InputError, match="are in metres, not cm"):
+        jaxeval.prepare("trajnetpp", path, unit="cm")
+    assert len(jaxeval.prepare("trajnetpp", path, unit="m")) == 2
+
+
+def test_arrays_that_mask_a_known_neighbour_have_no_col_i():
+    target = np.stack([np.linspace([-3, 0], [3, 0], 5), np.linspace([3, 0], [-3, 0], 5)])[None]
+    known, primary = np.ones((1, 2, 5), bool), np.array([[[True], [False]]])
+    for mode_valid, expected in ((primary, np.nan), (np.ones_like(primary), 100)):
+        tally = jaxeval.protocol("trajnetpp").tally(
+            target[:, :, None], target, known & primary, target_valid=known, mode_valid=mode_valid
+        )
+        np.testing.assert_equal((tally.compute()["Col-I"], tally.compute()["Col-II"]), (expected, 100))

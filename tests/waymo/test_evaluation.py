@@ -174,7 +174,8 @@ def test_a_pair_is_scored_and_submitted_together(tmp_path):
     records, submission = write_files(tmp_path, arrays)
     data = jaxeval.prepare("waymo", records)
     report = jaxeval.evaluate("constant_velocity", data, "waymo_interaction")
-    write_submission(submission, jaxeval.predict("constant_velocity", data), METHOD, joint=True)
+    write_submission(submission, jaxeval.predict("constant_velocity", data, "waymo_interaction"), METHOD)
+    assert jaxeval.waymo.check_submission(submission, data, "waymo_interaction").joint
     assert_tables(cells(score(records, submission)), cells(report), atol=1e-3)  # float32 at 5 km
     with pytest.raises(InputError, match=r"objects \[1000\] to predict: the interaction challenge"):
         alone = jaxeval.prepare("waymo", write_files(tmp_path, straight_road())[0])

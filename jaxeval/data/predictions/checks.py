@@ -145,15 +145,18 @@ def _check_coordinates(predictions: Predictions, now: Present, usual_step: float
     fitting: dict[_Mistake, np.ndarray] = {}
     for mistake in _MISTAKES:
         left = error(mistake.undo(first, now))
-        # Shrinking brings any forecast nearer, so it has to hit the agent and not just the origin.
-        close = np.minimum(3 * usual_step, np.abs(now.position) / 10) if mistake.shrinks else 3 * usual_step
-        fits = left < np.minimum(given / _FAR_BETTER, close if mistake.shrinks else close + given / 20)
+        if mistake.shrinks:  # that takes any forecast towards 0, which must not pass for hitting the agent
+            reach = np.minimum(given, np.abs(now.position) + usual_step / 10)
+            close = np.minimum(6 * usual_step, np.abs(now.position) / 8)
+        else:
+            reach, close = given, 3 * usual_step + given / 20
+        fits = left < np.minimum(given / _FAR_BETTER, close)
         if not fits.any():
             continue
         for group in _groups(now):
             size = np.bincount(group)
-            # A point lands within r of another by chance in proportion to r squared.
-            evidence = np.bincount(group, np.where(fits, 2 * np.log(given / left), 0))
+            # A point that may fall anywhere within `reach` lands this close with odds of (left / reach)^2.
+            evidence = np.bincount(group, np.where(fits, 2 * np.log(reach / left), 0))
             wrong = (2 * np.bincount(group, fits) > size) & (evidence > _EVIDENCE + np.log((size > 0).sum()))
             if wrong.any():
                 fitting[mistake] = fits & wrong[group]

@@ -49,7 +49,7 @@ def _scenes_by_file(data: Dataset) -> dict[str, _SceneIndex]:
 
 
 def _files_for(path: Path, truth: dict[str, _SceneIndex]) -> dict[str, Path]:
-    files = find_files(path, "trajnetpp", "*.ndjson")
+    files = dict(find_files(path, "trajnetpp", "*.ndjson"))
     if len(truth) == len(files) == 1:
         files = dict(zip(truth, files.values(), strict=True))
     if missing := [name for name in truth if name not in files]:

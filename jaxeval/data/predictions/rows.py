@@ -63,7 +63,7 @@ class MatchedPredictions:
         check_values(predictions, is_scored)
         check_against_data(predictions, now, data.info.unit)
 
-        forecast = (self.rows >= 0) & predictions.counted_modes.any(axis=1)[self.rows]
+        forecast = (self.rows >= 0) & np.take(predictions.counted_modes.any(axis=1), self.rows)
         self.left_out = ~forecast & (agents.tracked | predictions.lists_absent)
         self._order = np.argsort(agents.scene, kind="stable")
         self._scene, self._neighbours = agents.scene[self._order], neighbours

@@ -37,7 +37,7 @@ RECORDS = (
         "trajnetpp",
         "TrajNet++",
         deferred("jaxeval.data.trajnetpp:read"),
-        _LENGTHS,
+        (*_LENGTHS, _UNIT),
         read_submission=deferred("jaxeval.data.trajnetpp:read_predictions"),
         check_submission=deferred("jaxeval.data.predictions.ndjson:check_upload"),
         resampling=Resampling.TRACK_IN_FILE,

@@ -160,7 +160,9 @@ def check_submission(
     if not isinstance(data, Dataset):
         data = prepare("waymo", data)
     submission = read_submission(path)
-    check_upload(path, data, protocol or _PROTOCOLS[_INTERACTION if submission.joint else _MOTION])
+    check_upload(
+        path, data, protocol or (_PROTOCOLS[_INTERACTION] if submission.joint else data.info.protocol)
+    )
     MatchedPredictions(dataclasses.replace(_as_rows(submission), as_given=as_given), data)
     return submission
 

@@ -100,6 +100,13 @@ def test_noise_on_a_few_agents_is_hardly_ever_taken_for_a_mistake():
     assert refused == 0
 
 
+def test_noise_is_no_mistake_in_any_of_many_one_agent_recordings(real_data):
+    cv = constant_velocity(jaxeval.prepare("trajnetpp", real_data / "trajnetpp/biwi_hotel.ndjson"))
+    random = np.random.default_rng(0)
+    for sigma in np.repeat([1, 3, 10, 300, 3000], 4):
+        MatchedPredictions(cv.given(cv.path + random.normal(0, sigma, cv.path.shape)), cv.data)
+
+
 @pytest.mark.parametrize("cause", ["scene's origin", "centimetres", "swapped"])
 def test_one_wrong_recording_is_found_among_good_or_noisy_ones(real_data, cause):
     cv = constant_velocity(jaxeval.prepare("eth_ucy", real_data / "eth_ucy"))
