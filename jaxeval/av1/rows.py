@@ -75,7 +75,7 @@ def _as_distributed(files: Sequence[str]) -> Rows | None:
         }
     except (pa.ArrowException, InputError):
         return None
-    counts = [np.count_nonzero(np.frombuffer(body, np.uint8) == ord("\n")) for body in bodies]
+    counts = [int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("\n"))) for body in bodies]
     if len(columns["X"]) != sum(counts):
         return None
     lines = np.concatenate([np.arange(2, count + 2) for count in counts])

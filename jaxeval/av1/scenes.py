@@ -8,16 +8,18 @@ import numpy as np
 
 from jaxeval.av1 import sequences
 from jaxeval.av1.sequences import CITIES, DT, OBS_LEN, PRED_LEN, PRESENT, sequence_id
-from jaxeval.av2.scenarios import in_parallel
 from jaxeval.data.discovery import Found, named, search
+from jaxeval.data.parallel import in_threads
 from jaxeval.data.readers.file_names import data_names
 from jaxeval.data.scenarios import Window, to_scenes
 from jaxeval.data.scenes import Info, Role, Scenes, Source
+from jaxeval.data.tables.parquet import arrow
 from jaxeval.errors import InputError
 
 VERSION = "Argoverse 1 motion forecasting"
 CREDIT = "Data: Argoverse 1 by Chang et al. (CVPR 2019), Argo AI, LLC, for non-commercial use."
 _SPLIT_OF_FOLDER = {"train": "train", "val": "val", "test": "test", "test_obs": "test"}
+_FILES_PER_CHUNK = 32
 _TERMS = named("*terms_of_use*")
 _WINDOW = Window(PRESENT, OBS_LEN, PRED_LEN)
 
@@ -57,7 +59,8 @@ def read(data: Path | None, *, split: str | None = None, context: bool = True) -
             tracks, _WINDOW, tracks.position[is_agent, PRESENT], role=role, extras={"city": city}
         )
 
-    return Source(info, in_parallel(read_chunk, files), len(files))
+    runs = (files[start : start + _FILES_PER_CHUNK] for start in range(0, len(files), _FILES_PER_CHUNK))
+    return Source(info, in_threads(read_chunk, runs, arrow().cpu_count()), len(files))
 
 
 def split_folders(data: Path) -> dict[str, Path]:

@@ -108,7 +108,7 @@ def _tracks(rows: Rows, object_type: np.ndarray) -> tuple[np.ndarray, np.ndarray
     first = row_of_key[row_of_key >= 0]
     file, is_agent = rows.file[first], object_type[first] == _AGENT
     counts, agents = np.bincount(file), np.bincount(file[is_agent], minlength=len(rows.files))
-    check_limit(int(counts.max()), MAX_AGENTS, f"tracks in {rows.files[counts.argmax()]}")
+    check_limit(int(counts.max()), MAX_AGENTS, f"tracks in {rows.files[int(counts.argmax())]}")
     if len(wrong := np.flatnonzero(agents != 1)):
         raise InputError(
             f"{rows.files[wrong[0]]} has {agents[wrong[0]]} AGENT tracks, where a sequence has one"

@@ -1,3 +1,4 @@
+import functools
 import json
 
 import jax
@@ -189,7 +190,7 @@ def synthetic(real_data):
 
 def assert_metrics(found, devkits):
     for ours, theirs in (("minADE", "MinADEK"), ("minFDE", "MinFDEK"), ("MissRate", "MissRateTopK_2")):
-        (means,) = devkits[theirs].values()
+        means = devkits[theirs]["RowMean"]
         assert_close(found, {f"{ours}_{k}": mean for k, mean in zip((1, 5, 10), means, strict=True)})
 
 
@@ -237,7 +238,7 @@ def test_the_devkit_scores_a_written_submission_alike(synthetic, tmp_path):
     jaxeval.nuscenes.write_submission(path, jaxeval.predict(six_modes, data))
     helper = devkit.PredictHelper(devkit.NuScenes("v1.0-mini", str(synthetic), verbose=False))
     metrics = pytest.importorskip("nuscenes.eval.prediction.metrics")
-    kinds = (metrics.MinADEK, metrics.MinFDEK, metrics.MissRateTopK)
+    kinds = (metrics.MinADEK, metrics.MinFDEK, functools.partial(metrics.MissRateTopK, tolerance=2))
     config = devkit.PredictionConfig([kind([1, 5, 10], [metrics.RowMean()]) for kind in kinds])
     entries = json.loads(path.read_text())
     assert len(entries) == 116
