@@ -95,6 +95,13 @@ def test_the_cache_weights_and_predictions_are_inputs(monkeypatch, command):
     assert_refused_first(command, "would overwrite", monkeypatch)
 
 
+def test_data_in_json_is_an_input_too(monkeypatch):
+    for name in ("v1.0-mini/sample_annotation.json", "maps/prediction/prediction_scenes.json"):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text("[]")
+        assert_refused_first(f"benchmark --dataset=nuscenes --data=. --json={name}", "overwrite", monkeypatch)
+
+
 def test_a_store_takes_no_result(monkeypatch):
     jaxeval.prepare("simulated", frames=60, out="store")
     Path("hard.json").hardlink_to("store/manifest.json")

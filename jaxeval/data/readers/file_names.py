@@ -4,6 +4,19 @@ _COMPRESSIONS = ("", ".gz", ".bz2", ".xz", ".zip")
 _TEXT, _PARQUET = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.tab", "*.tab"), ("*.parquet", "*.pq")
 _ETH_UCY = ("biwi_*.txt", "crowds_*.txt", "students*.txt", "uni_examples*.txt")
 _LCAS = ("*.ndjson", "lcas*.csv")
+_NUSCENES_TABLES = (
+    "attribute",
+    "calibrated_sensor",
+    "category",
+    "ego_pose",
+    "instance",
+    "log",
+    "map",
+    "sample*",
+    "scene",
+    "sensor",
+    "visibility",
+)
 _NAMES = {
     "simulated": (),
     "eth_ucy": _ETH_UCY,
@@ -17,7 +30,13 @@ _NAMES = {
     "tracks": (*(f"{folder}/{name}" for folder in ("", "/tracks") for name in _TEXT), *_PARQUET),
     "av1": ("*.csv",),
     "av2": ("scenario_*.parquet", "log_map_archive_*.json"),
-    "nuscenes": ("ground_truth.json",),
+    "nuscenes": (
+        "ground_truth.json",
+        "prediction_scenes.json",
+        "expansion/boston-*.json",
+        "expansion/singapore-*.json",
+        *(f"v1.0-*/{table}.json" for table in _NUSCENES_TABLES),
+    ),
     "waymo": ("*tfrecord*",),
 }
 PREDICTION_NAMES = ("*.ndjson",)
