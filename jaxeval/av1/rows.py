@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeval.data.tables.columns import Schema
-from jaxeval.data.tables.parquet import arrow, numbers
+from jaxeval.data.tables.parquet import arrow, codes, numbers
 from jaxeval.data.tables.sources import read_table
 from jaxeval.data.tables.table import Labels, Table
 from jaxeval.errors import InputError
@@ -19,6 +20,7 @@ _COLUMNS = ("TIMESTAMP", "TRACK_ID", "OBJECT_TYPE", "X", "Y", "CITY_NAME")
 _NUMBERS, _TEXT = ("TIMESTAMP", "X", "Y"), ("TRACK_ID", "OBJECT_TYPE", "CITY_NAME")
 _SCHEMA = Schema(dict.fromkeys(_COLUMNS, ""), _COLUMNS, (" ".join(_COLUMNS),), _TEXT)
 _HEADER = ",".join(_COLUMNS).encode()
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9-]+")
 _MAX_USUAL_BYTES = 2**20  # 200 whole tracks
 
 
@@ -69,18 +71,20 @@ def _as_distributed(files: Sequence[str]) -> Rows | None:
             csv.ParseOptions(ignore_empty_lines=False),
             csv.ConvertOptions(column_types=types, null_values=[]),
         )
-        columns = {name: parsed[name].chunk(0) for name in _COLUMNS}
-        labels = {
-            n: Labels.of(numbers(columns[n].indices), columns[n].dictionary.to_pylist(), "") for n in _TEXT
-        }
+        coded = {name: codes(parsed[name]) for name in _TEXT}
     except (pa.ArrowException, InputError):
         return None
+    labels = {name: Labels(code, names) for name, (names, code) in coded.items()}
+    if not all(all(map(_PLAIN_NAME.fullmatch, column.names.tolist())) for column in labels.values()):
+        return None
     counts = [int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("\n"))) for body in bodies]
-    if len(columns["X"]) != sum(counts):
+    if parsed.num_rows != sum(counts):
         return None
     lines = np.concatenate([np.arange(2, count + 2) for count in counts])
     return _joined(
-        files, [Table("", {name: numbers(columns[name]) for name in _NUMBERS}, labels, lines)], counts
+        files,
+        [Table("", {name: numbers(parsed[name].combine_chunks()) for name in _NUMBERS}, labels, lines)],
+        counts,
     )
 
 
@@ -100,8 +104,8 @@ def _joined(files: Sequence[str], tables: Sequence[Table], counts: Sequence[int]
     def joined_labels(field: str) -> Labels:
         parts = [table.labels[field] for table in tables]
         names = np.unique(np.concatenate([part.names.astype(str) for part in parts]))
-        codes = [np.searchsorted(names, part.names.astype(str))[part.codes] for part in parts]
-        return Labels(np.concatenate(codes), names)
+        merged = [np.searchsorted(names, part.names.astype(str))[part.codes] for part in parts]
+        return Labels(np.concatenate(merged), names)
 
     time, x, y = (np.concatenate([table.numbers[field] for table in tables]) for field in _NUMBERS)
     track, object_type, city = map(joined_labels, _TEXT)
