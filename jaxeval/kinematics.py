@@ -1,9 +1,16 @@
 """Velocity and heading from positions. Serves NumPy preprocessing and the jitted buffer alike."""
 
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import jax
+
+Array = TypeVar("Array", np.ndarray, "jax.Array")
 
 
-def backward_differences(position: Any, valid: Any, dt: float) -> tuple[Any, Any]:
+def backward_differences(position: Array, valid: Array, dt: float) -> tuple[Array, Array]:
     """Velocity `[..., T, 2]` per second and heading `[..., T]` in radians, from earlier steps only.
 
     Both are 0 at the first step and wherever a step or the one before it is missing.

@@ -1,5 +1,7 @@
 """Bounds beyond which input is refused. Each size lies well above what any benchmark needs."""
 
+import math
+
 import numpy as np
 
 from jaxeval.errors import InputError
@@ -19,18 +21,29 @@ def check_limit(count: int, limit: int, what: str) -> None:
         raise InputError(f"{count:,} {what}: the limit is {limit:,}")
 
 
-def probability_tolerance(probs: np.ndarray) -> np.ndarray:
-    """What each sum of `probs [..., K]` must differ from 1 by less than, `[...]`. JAX arrays work too.
+def coordinate_limit(dtype: np.dtype) -> float:
+    """The distance from the origin beyond which positions of this type may be too coarse to score.
 
-    A softmax in 16 bits is often cast to float32 afterwards, so the values decide and not their type:
-    such a softmax leaves the last bits of every one at 0. Set the modes that do not count to 0 first.
+    Float32 holds any city's frame, and is refused from where UTM begins and it resolves 1.6 cm. The
+    16-bit types hold a scene's own frame and no more.
+    """
+    return math.inf if dtype.kind in "iub" else {2: 2.0**10, 4: 2.0**17}.get(dtype.itemsize, math.inf)
+
+
+def probability_tolerance(probs: np.ndarray) -> np.ndarray:
+    """What each sum of `probs [..., K]` must differ from 1 by less than, `[...]`.
+
+    A softmax in 16 bits is often cast to float32 afterwards, so the values decide and not their type.
+    Set the modes that do not count to 0 first.
 
     >>> probability_tolerance(np.array([[0.3, 0.7], [0.30078125, 0.703125]])).tolist()
     [0.001, 0.015625]
     """
-    xp, bits = probs.__array_namespace__(), probs.astype(np.float32).view(np.int32)
-    # The 13 bits that float16 lacks go above the 3 more that bfloat16 lacks, so one maximum tells both.
-    used = ((bits & 0x1FFF) << 3 | (bits >> 13) & 7).max(axis=-1)
-    return xp.where(
-        used == 0, BFLOAT16_SUM_TOLERANCE, xp.where(used < 8, FLOAT16_SUM_TOLERANCE, SUM_TOLERANCE)
-    )
+    return tolerance_of_bits(np.bitwise_or.reduce(probs.astype(np.float32).view(np.int32), axis=-1))
+
+
+def tolerance_of_bits(bits: np.ndarray) -> np.ndarray:
+    """The same, from the bits that are set in any of the float32 values. JAX arrays work too."""
+    where = bits.__array_namespace__().where
+    wider = where(bits & 0x1FFF == 0, FLOAT16_SUM_TOLERANCE, SUM_TOLERANCE)  # float16 lacks the last 13
+    return where(bits & 0xFFFF == 0, BFLOAT16_SUM_TOLERANCE, wider)

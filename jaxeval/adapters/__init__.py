@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxeval.errors import InputError
+from jaxeval.metrics.inputs import as_array, as_mask, check_shape
 from jaxeval.protocols.protocol import Protocol
 from jaxeval.protocols.tally import Tally
 
@@ -15,7 +16,15 @@ def tally_outputs(protocol: Protocol, outputs: Mapping[str, Any]) -> Tally:
     """Collections hand every output to every metric, so other names pass.
 
     That would let a mask under another name go unread, so `valid` has to be there, if only as None.
+    A `mask`, by which clu marks the real examples of a padded batch, applies as well.
     """
     if missing := [name for name in ("pred", "target", "valid") if name not in outputs]:
         raise InputError(f"the outputs have no {missing[0]}: they are {', '.join(outputs)}")
-    return protocol.tally(**{name: outputs[name] for name in _ARRAYS if name in outputs})
+    arrays = {name: outputs[name] for name in _ARRAYS if name in outputs}
+    if (mask := as_array(outputs.get("mask"))) is not None:
+        steps, valid = as_array(arrays["target"]).shape[:-1], as_array(arrays["valid"])
+        check_shape("valid", valid, steps, f"target with leading shape {steps}")
+        check_shape("mask", mask, steps[: max(mask.ndim, 1)], f"target with leading shape {steps}")
+        kept = mask.astype(bool).reshape(mask.shape + (1,) * (len(steps) - mask.ndim))
+        arrays["valid"] = kept & as_mask(valid, steps)
+    return protocol.tally(**arrays)

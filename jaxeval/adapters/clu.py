@@ -1,7 +1,5 @@
 """A protocol as a `clu.metrics.Metric`."""
 
-from typing import Any
-
 from jaxeval.adapters import tally_outputs
 from jaxeval.errors import require
 from jaxeval.protocols.protocol import Protocol
@@ -25,13 +23,13 @@ def metric(protocol: Protocol, *, modes: int, steps: int, key: str | None = None
             return cls(protocol.empty(modes=modes, steps=steps))
 
         @classmethod
-        def from_model_output(cls, **outputs: Any) -> "TallyMetric":
+        def from_model_output(cls, **outputs: object) -> "TallyMetric":
             return cls(tally_outputs(protocol, outputs))
 
         def merge(self, other: "TallyMetric") -> "TallyMetric":
             return type(self)(self.tally.merge(other.tally))
 
-        def compute(self) -> Any:
+        def compute(self) -> float | dict[str, float]:
             return self.tally.compute() if key is None else self.tally.compute()[key]
 
     return TallyMetric

@@ -1,7 +1,5 @@
 """A protocol as a `flax.nnx.metrics.Metric`."""
 
-from typing import Any
-
 from jaxeval.adapters import tally_outputs
 from jaxeval.errors import require
 from jaxeval.protocols.protocol import Protocol
@@ -24,7 +22,7 @@ class TallyMetric(metrics.Metric):  # type: ignore[name-defined]
     def reset(self) -> None:
         self.state.set_value(self._empty())
 
-    def update(self, **outputs: Any) -> None:
+    def update(self, **outputs: object) -> None:
         self.state.set_value(self.tally.merge(tally_outputs(self.protocol, outputs)))
 
     def compute(self) -> dict[str, float]:

@@ -1,17 +1,20 @@
 """Transforms between a map's frame and an agent's, which has the agent at 0 and facing along x."""
 
 import contextlib
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxeval.arrays import to_numpy
 from jaxeval.errors import InputError
 
 
-def to_agent_frame(points: Any, origin: Any, heading: Any) -> Any:
+def to_agent_frame(points: ArrayLike, origin: ArrayLike, heading: ArrayLike) -> Any:
     """City-frame points as each agent sees them: x ahead, y to its left.
 
-    If any argument is a NumPy array or a list, the result is a float64 NumPy array, so that city
+    If any argument is a NumPy array, a tensor or a list, the result is a float64 NumPy array, so that city
     coordinates keep their precision. JAX arrays alone, or anything traced, give a JAX array.
 
     Args:
@@ -26,7 +29,7 @@ def to_agent_frame(points: Any, origin: Any, heading: Any) -> Any:
     return _rotated(xp, points - origin, -heading)
 
 
-def to_city_frame(points: Any, origin: Any, heading: Any) -> Any:
+def to_city_frame(points: ArrayLike, origin: ArrayLike, heading: ArrayLike) -> Any:
     """The inverse of `to_agent_frame`, with the same shapes and precision.
 
     >>> to_city_frame([[3.0, -1.0]], [10.0, 20.0], np.pi / 2).round(9)
@@ -36,12 +39,12 @@ def to_city_frame(points: Any, origin: Any, heading: Any) -> Any:
     return _rotated(xp, points, heading) + origin
 
 
-def _rotated(xp: Any, points: Any, angle: Any) -> Any:
+def _rotated(xp: ModuleType, points: np.ndarray, angle: np.ndarray) -> np.ndarray:
     cos, sin, x, y = xp.cos(angle), xp.sin(angle), points[..., 0], points[..., 1]
     return xp.stack([cos * x - sin * y, sin * x + cos * y], axis=-1)
 
 
-def _aligned(*arguments: Any) -> tuple[Any, Any, Any, Any]:
+def _aligned(*arguments: ArrayLike) -> tuple[ModuleType, np.ndarray, np.ndarray, np.ndarray]:
     """The array namespace and the three arrays, with axes of size 1 added to match the points."""
     xp, (points, origin, heading) = _in_one_namespace(arguments)
     agents, further = heading.shape, points.ndim - 1 - heading.ndim
@@ -58,11 +61,17 @@ def _aligned(*arguments: Any) -> tuple[Any, Any, Any, Any]:
     return xp, points, origin.reshape(*shape, 2), heading.reshape(shape)
 
 
-def _in_one_namespace(arguments: tuple[Any, ...]) -> tuple[Any, list[Any]]:
+def _in_one_namespace(arguments: tuple[ArrayLike, ...]) -> tuple[ModuleType, list[np.ndarray]]:
+    arguments = tuple(
+        a if hasattr(a, "__array_namespace__") or isinstance(a, int | float) else to_numpy(a)
+        for a in arguments
+    )
     spaces = [getattr(argument, "__array_namespace__", lambda: np)() for argument in arguments]
     xp = next((space for space in spaces if space is not np), np)
-    if xp is np or any(isinstance(argument, np.ndarray | list | tuple) for argument in arguments):
-        with contextlib.suppress(*[TypeError] * (xp is not np)):  # a tracer cannot come to the host
+    if xp is np:
+        return np, [np.asarray(argument, np.float64) for argument in arguments]
+    if any(isinstance(argument, np.ndarray) for argument in arguments):
+        with contextlib.suppress(TypeError):  # a tracer cannot come to the host
             return np, [np.asarray(argument, np.float64) for argument in arguments]
     arrays = [xp.asarray(argument) for argument in arguments]
     dtype = xp.result_type(xp.float32, *arrays)

@@ -2,27 +2,32 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
+from jaxeval.arrays import to_numpy
 from jaxeval.data.store.batch import Observed
 from jaxeval.data.windows import RULES, START_UP_S, start_up_steps
 from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast, Predictor, as_forecast
 from jaxeval.kinematics import backward_differences
-from jaxeval.limits import MAX_STEPS, check_limit
+from jaxeval.limits import MAX_STEPS, check_limit, coordinate_limit
 from jaxeval.live.detections import ABSENT, TRACK_NUMBERS, Detections, check_slot_count, two_words
 from jaxeval.metrics.inputs import as_array, check_shape
 from jaxeval.metrics.masked import Masked
 from jaxeval.protocols.protocol import Protocol
 from jaxeval.protocols.protocol import protocol as named_protocol
 from jaxeval.protocols.sums import Count
-from jaxeval.protocols.tally import Tally
+from jaxeval.protocols.tally import COARSE, Tally
 from jaxeval.results.report import ALL, Report
+
+if TYPE_CHECKING:
+    from chex import PRNGKey
 
 DROPPED = "dropped_detections"
 
@@ -162,7 +167,8 @@ class SlidingBuffer:
 
     def push(self, detections: Detections) -> "SlidingBuffer":
         """Takes the next frame, and scores the forecast whose last step it is. Push empty frames too."""
-        position, track, heading, remainder = map(as_array, detections[:4])
+        position, track = as_array(detections.position), as_array(detections.track)
+        heading, remainder = as_array(detections.heading), as_array(detections.remainder)
         agents = self._awaited.shape[1]
         check_shape("position", position, (agents, 2), f"{agents} slots")
         check_shape("remainder", remainder, (agents, 2), f"{agents} slots")
@@ -172,13 +178,13 @@ class SlidingBuffer:
             raise InputError("give headings in every frame with recorded_headings=True, or else in none")
         if track.dtype.kind != "i" or (isinstance(track, np.ndarray) and (track != track.astype("i4")).any()):
             raise InputError(f"track must hold signed integers below {TRACK_NUMBERS}: Slots takes any ids")
-        if remainder is None:
-            on_host = isinstance(position, np.ndarray)
-            position, remainder = two_words(position) if on_host else (position, jnp.zeros((agents, 2)))
-        dropped = 0 if detections.dropped is None else detections.dropped
-        return _push(self, _History(position, remainder, track, heading), dropped)
+        limit = coordinate_limit(position.dtype) if remainder is None else np.inf
+        if remainder is None and isinstance(position, np.ndarray):
+            position, remainder = two_words(position)
+        frame = _History(position, jnp.zeros((agents, 2)) if remainder is None else remainder, track, heading)
+        return _push(self, frame, 0 if detections.dropped is None else as_array(detections.dropped), limit)
 
-    def hold(self, forecast: Any) -> "SlidingBuffer":
+    def hold(self, forecast: Forecast | ArrayLike) -> "SlidingBuffer":
         """Keeps what the predictor returned for `observed`. A frame with no forecast is not scored."""
         forecast = as_forecast(forecast, (1, self._awaited.shape[1]), self._settings.pred_len)
         for name, given, held in zip(Forecast._fields, forecast, self._forecasts, strict=True):
@@ -188,14 +194,18 @@ class SlidingBuffer:
                 check_shape(name, given, (1, *held.shape[1:]), "the predictor that the buffer was made for")
         return _hold(self, forecast)
 
-    def step(self, detections: Detections, predictor: Predictor, key: Any = None) -> "SlidingBuffer":
+    def step(
+        self, detections: Detections, predictor: Predictor, key: "PRNGKey | None" = None
+    ) -> "SlidingBuffer":
         """`push`, then `hold` of the predictor's forecast."""
         pushed = self.push(detections)
         return pushed.hold(predictor(pushed.observed, self._settings.pred_len, key))
 
-    def to_world(self, positions: Any) -> np.ndarray:
+    def to_world(self, positions: ArrayLike) -> np.ndarray:
         """`[..., 2]` positions in the frame of `observed`, in the stream's own coordinates as float64."""
-        return np.asarray(positions, np.float64) + np.asarray(_origin(self._history), np.float64).sum(axis=0)
+        return to_numpy(positions).astype(np.float64) + np.asarray(_origin(self._history), np.float64).sum(
+            axis=0
+        )
 
     def report(self) -> Report:
         """The tally's report, with the windows in its signature and the count of dropped detections."""
@@ -223,8 +233,8 @@ def _observed(history: _History, settings: _Settings) -> Observed:
     return Observed(position[None], velocity[None], heading[None], valid[None])
 
 
-@jax.jit
-def _push(buffer: SlidingBuffer, frame: _History, dropped: Array) -> SlidingBuffer:
+@functools.partial(jax.jit, static_argnums=3)
+def _push(buffer: SlidingBuffer, frame: _History, dropped: Array, limit: float) -> SlidingBuffer:
     steps = buffer._settings.pred_len
     history = jax.tree.map(
         lambda past, now: jnp.concatenate([past[:, 1:], now[:, None].astype(past.dtype)], axis=1),
@@ -248,6 +258,11 @@ def _push(buffer: SlidingBuffer, frame: _History, dropped: Array) -> SlidingBuff
         target_headings=None if history.heading is None else history.heading[:, -steps:],
         target_valid=known,
     )
+    if limit < np.inf:  # centring hides from the tally how coarse the detections were
+        far = (frame.track >= 0) & ((abs(frame.position) >= limit) & jnp.isfinite(frame.position)).any(
+            axis=-1
+        )
+        scores = scores.counting(COARSE, far.sum(dtype=jnp.int32))
     return dataclasses.replace(
         buffer,
         tally=buffer.tally.merge(scores),

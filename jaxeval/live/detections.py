@@ -1,12 +1,15 @@
 """One frame of a live stream as fixed-shape arrays, and the host's table that gives each id a slot."""
 
+from collections.abc import Hashable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxeval.arrays import to_numpy
 from jaxeval.data.recording import MAX_COORDINATE
 from jaxeval.errors import InputError
-from jaxeval.limits import MAX_AGENTS, check_limit
+from jaxeval.limits import MAX_AGENTS, check_limit, coordinate_limit
 
 ABSENT = -1
 TRACK_NUMBERS = 2**31
@@ -24,11 +27,11 @@ class Detections(NamedTuple):
         dropped: How many of the frame's detections found no slot.
     """
 
-    position: Any
-    track: Any
-    heading: Any = None
-    remainder: Any = None
-    dropped: Any = None
+    position: ArrayLike
+    track: ArrayLike
+    heading: ArrayLike | None = None
+    remainder: ArrayLike | None = None
+    dropped: ArrayLike | None = None
 
 
 def two_words(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,19 +69,19 @@ class Slots:
         if overflow not in ("refuse", "count"):
             raise InputError(f"overflow must be 'refuse' or 'count', not {overflow!r}")
         self._overflow = overflow
-        self._slot_of: dict[Any, int] = {}
-        self._owner: list[Any] = [None] * agents
+        self._slot_of: dict[Hashable, int] = {}
+        self._owner: list[Hashable] = [None] * agents
         self._track = np.full(agents, ABSENT, np.int32)
         self._last_seen = np.full(agents, -1)
         self._frames = self._tracks = 0
 
     @property
-    def ids(self) -> list[Any]:
+    def ids(self) -> list[Hashable]:
         """Each slot's id in the latest frame; None where nobody was detected."""
         present = self._last_seen == self._frames - 1
         return [owner if seen else None for owner, seen in zip(self._owner, present, strict=True)]
 
-    def assign(self, ids: Any, position: Any, heading: Any = None) -> Detections:
+    def assign(self, ids: Any, position: ArrayLike, heading: ArrayLike | None = None) -> Detections:
         """The next frame, from N `ids`, `position [N, 2]` and `heading [N]`. A refusal changes nothing."""
         ids, position, heading = self._checked(ids, position, heading)
         agents = len(self._owner)
@@ -107,7 +110,7 @@ class Slots:
             dropped=np.int32(len(ids) - len(kept)),
         )
 
-    def _admit(self, ids: list[Any]) -> None:
+    def _admit(self, ids: list[Hashable]) -> None:
         """Gives newcomers the slots that no other id of this frame holds, while they last."""
         taken = {self._slot_of[name] for name in ids if name in self._slot_of}
         free = (slot for slot in np.argsort(self._last_seen, kind="stable").tolist() if slot not in taken)
@@ -117,17 +120,20 @@ class Slots:
             self._track[slot] = self._tracks % TRACK_NUMBERS
             self._tracks += 1
 
-    def _checked(self, ids: Any, position: Any, heading: Any) -> tuple[list[Any], np.ndarray, Any]:
+    def _checked(
+        self, ids: Any, position: ArrayLike, heading: ArrayLike | None
+    ) -> tuple[list[Hashable], np.ndarray, np.ndarray | None]:
         frame = f"frame {self._frames}"
         # As Python values: an element of a tensor cannot be looked up by its value.
         ids = ids.tolist() if hasattr(ids, "tolist") else [i.item() if hasattr(i, "item") else i for i in ids]
-        position = np.asarray(position, np.float64)
+        position = to_numpy(position)
+        dtype, position = position.dtype, position.astype(np.float64)
         position = position.reshape(0, 2) if position.size == 0 else position
         if position.shape != (len(ids), 2):
             raise InputError(f"{frame}: position has shape {position.shape}, expected {(len(ids), 2)}")
         usable = (np.abs(position) < MAX_COORDINATE).all(axis=1)
         if heading is not None:
-            heading = np.asarray(heading, np.float64)
+            heading = to_numpy(heading).astype(np.float64)
             if heading.shape != (len(ids),):
                 raise InputError(f"{frame}: heading has shape {heading.shape}, expected {(len(ids),)}")
             usable &= np.isfinite(heading)
@@ -135,6 +141,11 @@ class Slots:
             raise InputError(
                 f"{frame}, agent {ids[usable.argmin()]}: a position or heading is not a finite number "
                 f"below {MAX_COORDINATE:g}"
+            )
+        if (far := (np.abs(position) >= coordinate_limit(dtype)).any(axis=1)).any():
+            raise InputError(
+                f"{frame}, agent {ids[far.argmax()]}: {dtype} is too coarse so far from the origin: "
+                "give float64 positions, or recentre them first"
             )
         seen = set()
         for row, name in enumerate(ids):

@@ -1,26 +1,39 @@
 """Losses on K modes. The winner is chosen without a gradient, and only it is differentiated."""
 
 import functools
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jaxtyping import ArrayLike, Bool, Float
+from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
 
 from jaxeval.errors import InputError
 from jaxeval.losses.regression import (
+    Loss,
     check_range,
     checked_scale,
     laplace_nll_of_agents,
     reduced,
     smooth_l1_of_agents,
 )
-from jaxeval.metrics.displacement import ModeMask, Modes, Path, StepMask, checked_modes, world_errors
+from jaxeval.metrics.displacement import (
+    CheckedModes,
+    ModeMask,
+    Modes,
+    Path,
+    StepMask,
+    checked_modes,
+    world_errors,
+)
 from jaxeval.metrics.distance import widen
-from jaxeval.metrics.inputs import as_array, as_mask, check_shape
-from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, take_path, unsigned
+from jaxeval.metrics.inputs import as_array, as_mask, check_shape, mode_shape
+from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, take_path
 from jaxeval.metrics.reduction import path_errors
+
+if TYPE_CHECKING:
+    from chex import Numeric
 
 By = Literal["ade", "fde"]
 Logits = Float[ArrayLike, "*batch K"]
@@ -53,35 +66,42 @@ def best_mode(
     return _best_mode(*_checked(pred, target, valid, mode_valid, by, joint), by, joint)
 
 
-def select_mode(array: Any, mode: Any, *, joint: bool = False) -> Array:
+def select_mode(
+    array: Shaped[ArrayLike, "..."], mode: Int[ArrayLike, "*batch"], *, joint: bool = False
+) -> Array:
     """The chosen mode of `array [..., K, *rest]`, or with `joint` of `[..., agents, K, *rest]`.
 
-    `mode [...]` is what `best_mode` returns.
+    `mode [...]` is what `best_mode` returns. A float64 NumPy array stays one, for a loss to recentre.
 
     >>> select_mode([[1.0, 2.0], [3.0, 4.0]], [1, 0]).tolist()
     [2.0, 3.0]
     """
     array, mode = as_array(array), as_array(mode)
-    if array.ndim <= mode.ndim + joint or array.shape[: mode.ndim] != mode.shape:
+    axis, between = (mode.ndim + 1, "agents, ") if joint else (mode.ndim, "")
+    if array.ndim <= axis or array.shape[: mode.ndim] != mode.shape:
         raise InputError(
             f"array has shape {array.shape} and mode has shape {mode.shape}, expected "
-            f"[..., {'agents, ' * joint}modes, *rest] and [...]"
+            f"[..., {between}modes, *rest] and [...]"
         )
-    # An index from elsewhere may be out of range, which this gather answers with NaN.
-    axis = mode.ndim + joint
+    # An index from elsewhere may be out of range, which gives NaN.
     index = mode.reshape(mode.shape + (1,) * (array.ndim - mode.ndim))
-    return jnp.take_along_axis(array, unsigned(index), axis).squeeze(axis)
+    if array.dtype == np.float64 and isinstance(array, np.ndarray) and not isinstance(mode, jax.core.Tracer):
+        within = np.clip(np.asarray(index), 0, array.shape[axis] - 1)
+        return np.where(within == np.asarray(index), np.take_along_axis(array, within, axis), np.nan).squeeze(
+            axis
+        )
+    return jnp.take_along_axis(array, jnp.where(index < 0, array.shape[axis], index), axis).squeeze(axis)
 
 
 def cross_entropy(
     logits: Logits,
-    label: Any,
+    label: Int[ArrayLike, "*batch"] | Float[ArrayLike, "*batch K"],
     valid: Bool[ArrayLike, "*batch"] | None = None,
     *,
     label_smoothing: float = 0.0,
     mode_valid: ModeMask | None = None,
     reduce: bool = True,
-) -> Any:
+) -> Loss:
     """`-sum(q log softmax(logits))` over the valid modes.
 
     `label` is a mode's index `[...]`, or probabilities `[..., K]`. `q` is that label with a share of
@@ -90,7 +110,8 @@ def cross_entropy(
     >>> round(float(cross_entropy([0.5, 1.0, -2.0], 0, label_smoothing=0.2)), 5)
     1.13793
     """
-    logits, label, valid, mode_valid = map(as_array, (logits, label, valid, mode_valid))
+    logits, label = as_array(logits), as_array(label)
+    valid, mode_valid = as_array(valid), as_array(mode_valid)
     check_range("label_smoothing", label_smoothing, 0, 1)
     if logits.ndim == 0 or logits.shape[-1] == 0:
         raise InputError(f"logits has shape {logits.shape}, expected [..., modes]")
@@ -117,7 +138,7 @@ def winner_takes_all(
     label_smoothing: float = 0.0,
     classification_weight: float = 1.0,
     reduce: bool = True,
-) -> Any:
+) -> Loss:
     """`smooth_l1` of the `best_mode`, plus the `cross_entropy` of `logits` with that mode as the label.
 
     This is DeMo's L_m, and on its final output L_reg + L_cls. With `joint`, `logits` are `[..., K]` for
@@ -129,9 +150,21 @@ def winner_takes_all(
     """
     check_range("beta", beta, 0, float("inf"))
     check_range("label_smoothing", label_smoothing, 0, 1)
-    arrays = _checked(pred, target, valid, mode_valid, by, joint)
-    logits = _checked_logits(logits, arrays[0], joint)
-    return _winner_takes_all(*arrays, logits, beta, label_smoothing, classification_weight, by, joint, reduce)
+    pred, target, valid, mode_valid = _checked(pred, target, valid, mode_valid, by, joint)
+    logits = _checked_logits(logits, pred, joint)
+    return _winner_takes_all(
+        pred,
+        target,
+        valid,
+        mode_valid,
+        logits,
+        beta,
+        label_smoothing,
+        classification_weight,
+        by,
+        joint,
+        reduce,
+    )
 
 
 def laplace_winner_takes_all(
@@ -146,27 +179,30 @@ def laplace_winner_takes_all(
     mode_valid: ModeMask | None = None,
     classification_weight: float = 0.5,
     reduce: bool = True,
-) -> Any:
+) -> Loss:
     """`laplace_nll` of the `best_mode`, plus the `cross_entropy` of `logits` with `softmax(-error)`.
 
     The error is the one that `by` names, and has no gradient. Only the winner's scale is read. This is
     the Laplace term of DeMo's released code.
     """
-    arrays = _checked(pred, target, valid, mode_valid, by, joint)
-    scale, logits = checked_scale(scale, arrays[0]), _checked_logits(logits, arrays[0], joint)
-    return _laplace_winner_takes_all(*arrays, scale, logits, classification_weight, by, joint, reduce)
+    pred, target, valid, mode_valid = _checked(pred, target, valid, mode_valid, by, joint)
+    scale, logits = checked_scale(scale, pred, valid, mode_valid), _checked_logits(logits, pred, joint)
+    return _laplace_winner_takes_all(
+        pred, target, valid, mode_valid, scale, logits, classification_weight, by, joint, reduce
+    )
 
 
-def _checked(pred: Any, target: Any, valid: Any, mode_valid: Any, by: str, joint: bool) -> tuple[Any, ...]:
+def _checked(
+    pred: Modes, target: Path, valid: StepMask | None, mode_valid: ModeMask | None, by: str, joint: bool
+) -> CheckedModes:
     if by not in ("ade", "fde"):
         raise InputError(f"by must be 'ade' or 'fde', not {by!r}")
     return checked_modes(pred, target, valid, mode_valid, joint=joint)
 
 
-def _checked_logits(logits: Any, pred: Any, joint: bool) -> Any:
+def _checked_logits(logits: Logits | None, pred: Array, joint: bool) -> Array | None:
     logits = as_array(logits)
-    expected = pred.shape[: -3 - joint] + pred.shape[-3:-2]
-    check_shape("logits", logits, expected, f"pred of shape {pred.shape}")
+    check_shape("logits", logits, mode_shape(pred, joint=joint), f"pred of shape {pred.shape}")
     return logits
 
 
@@ -192,7 +228,7 @@ def _contest(
 
 
 def _cross_entropies(
-    logits: Array, label: Array, valid: Array, mode_valid: Array | None, smoothing: Any
+    logits: Array, label: Array, valid: Array, mode_valid: Array | None, smoothing: "Numeric"
 ) -> Masked:
     counted = as_mask(mode_valid, logits.shape) & valid[..., None]
     valid = counted.any(axis=-1)
@@ -216,7 +252,7 @@ def _best_mode(
 @functools.partial(jax.jit, static_argnums=5)
 def _cross_entropy(
     logits: Array, label: Array, valid: Array | None, mode_valid: Array | None, smoothing: Array, reduce: bool
-) -> Any:
+) -> Loss:
     valid = as_mask(valid, logits.shape[:-1])
     return reduced(_cross_entropies(logits, label, valid, mode_valid, smoothing), reduce)
 
@@ -234,7 +270,7 @@ def _winner_takes_all(
     by: By,
     joint: bool,
     reduce: bool,
-) -> Any:
+) -> Loss:
     _, winner, valid = _contest(pred, target, valid, mode_valid, by, joint)
     losses = smooth_l1_of_agents(take_path(pred, winner), target, valid, beta)
     losses = losses.mean_over(-1) if joint else losses
@@ -256,7 +292,7 @@ def _laplace_winner_takes_all(
     by: By,
     joint: bool,
     reduce: bool,
-) -> Any:
+) -> Loss:
     errors, winner, valid = _contest(pred, target, valid, mode_valid, by, joint)
     losses = laplace_nll_of_agents(take_path(pred, winner), target, valid, take_path(scale, winner))
     losses = losses.mean_over(-1) if joint else losses

@@ -1,19 +1,26 @@
 """Losses on one predicted path for each agent."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 
 from jaxeval.errors import InputError
 from jaxeval.metrics.densities import gaussian_log_density, laplace_log_density
 from jaxeval.metrics.displacement import Path, StepMask
 from jaxeval.metrics.distance import widen
-from jaxeval.metrics.inputs import as_array, as_mask, check_shape, paths
+from jaxeval.metrics.heading import Angles
+from jaxeval.metrics.inputs import as_array, as_mask, check_scales, check_shape, paths
 from jaxeval.metrics.masked import Masked, finite_or_nan
+from jaxeval.metrics.precision import unless_coarse
+
+if TYPE_CHECKING:
+    from chex import Numeric
+
+Loss: TypeAlias = PyTree[Array]  # a scalar, or with `reduce=False` a `Masked` of each agent's
 
 MIN_SCALE = 1e-6
 MAX_CORRELATION = 1 - 1e-6
@@ -21,7 +28,7 @@ MAX_CORRELATION = 1 - 1e-6
 
 def smooth_l1(
     pred: Path, target: Path, valid: StepMask | None = None, *, beta: float = 1.0, reduce: bool = True
-) -> Any:
+) -> Loss:
     """The mean over coordinates of `e² / (2 beta)` where `|e| < beta`, and `|e| - beta / 2` elsewhere.
 
     `beta=0` is the absolute error. This is DeMo's L_ts.
@@ -35,14 +42,14 @@ def smooth_l1(
 
 def laplace_nll(
     pred: Path, target: Path, valid: StepMask | None = None, *, scale: Path, reduce: bool = True
-) -> Any:
-    """The mean over coordinates of `log(2 scale) + |e| / scale`. A scale below 1e-6 counts as 1e-6.
+) -> Loss:
+    """The mean over coordinates of `log(2 scale) + |e| / scale`. A scale from 0 to 1e-6 counts as 1e-6.
 
     >>> float(laplace_nll([[1.0, 0.0]], [[0.0, 0.0]], scale=[[0.5, 0.5]]))
     1.0
     """
     pred, target, valid = paths(pred, target, valid, modes=False)
-    return _laplace_nll(pred, target, valid, checked_scale(scale, pred), reduce)
+    return _laplace_nll(pred, target, valid, checked_scale(scale, pred, valid), reduce)
 
 
 def gaussian_nll(
@@ -53,10 +60,10 @@ def gaussian_nll(
     scale: Path,
     correlation: Float[ArrayLike, "*batch T"] | None = None,
     reduce: bool = True,
-) -> Any:
+) -> Loss:
     """Minus the Gaussian log-density of each true point: for the point, not for each coordinate.
 
-    `scale` holds standard deviations, of which one below 1e-6 counts as 1e-6. `correlation` is between
+    `scale` holds standard deviations, of which one from 0 to 1e-6 counts as 1e-6. `correlation` is between
     x and y, and is kept 1e-6 inside -1 and 1, which a saturated `tanh` reaches.
 
     >>> round(float(gaussian_nll([[0.0, 0.0]], [[0.0, 0.0]], scale=[[1.0, 1.0]])), 4)
@@ -67,22 +74,22 @@ def gaussian_nll(
     if correlation is not None:
         check_shape("pred", pred, (*pred.shape[:-1], 2), "a correlation between x and y")
         check_shape("correlation", correlation, pred.shape[:-1], f"pred of shape {pred.shape}")
-    return _gaussian_nll(pred, target, valid, checked_scale(scale, pred), correlation, reduce)
+    return _gaussian_nll(pred, target, valid, checked_scale(scale, pred, valid), correlation, reduce)
 
 
 def heading_loss(
-    pred: Float[ArrayLike, "*batch T"],
-    target: Float[ArrayLike, "*batch T"],
+    pred: Angles,
+    target: Angles,
     valid: StepMask | None = None,
     *,
     reduce: bool = True,
-) -> Any:
+) -> Loss:
     """`1 - cos` of the difference between headings in radians: 0 when they agree, 2 when opposed.
 
     >>> float(heading_loss([jnp.pi], [0.0]))
     2.0
     """
-    pred, target, valid = map(as_array, (pred, target, valid))
+    pred, target, valid = as_array(pred), as_array(target), as_array(valid)
     if target.ndim == 0:
         raise InputError(f"pred has shape {pred.shape} and target has shape (), expected [..., steps]")
     for name, array in (("pred", pred), ("valid", valid)):
@@ -90,24 +97,25 @@ def heading_loss(
     return _heading_loss(pred, target, valid, reduce)
 
 
-def check_range(name: str, value: Any, low: float, high: float) -> None:
+def check_range(name: str, value: "Numeric", low: float, high: float) -> None:
     """A traced value, as from a schedule, cannot be checked."""
     if not isinstance(value, Array) and not low <= value <= high:
         raise InputError(f"{name} must be from {low} to {high}, not {value}")
 
 
-def checked_scale(scale: Any, pred: Any) -> Any:
+def checked_scale(scale: Path, pred: Array, valid: Array | None, mode_valid: Array | None = None) -> Array:
     scale = as_array(scale)
     check_shape("scale", scale, pred.shape, f"pred of shape {pred.shape}")
+    check_scales(scale, valid, mode_valid, allow_zero=True)
     return scale
 
 
-def reduced(losses: Masked, reduce: bool) -> Any:
+def reduced(losses: Masked, reduce: bool) -> Loss:
     losses = Masked.where(losses.valid, finite_or_nan(losses.value))
     return losses.mean_over(None).value if reduce else losses
 
 
-def smooth_l1_of_agents(pred: Array, target: Array, valid: Array, beta: Any) -> Masked:
+def smooth_l1_of_agents(pred: Array, target: Array, valid: Array, beta: "Numeric") -> Masked:
     # Steps and coordinates as one axis, which the CPU vectorises.
     counted = jnp.repeat(valid, pred.shape[-1], axis=-1)
     error = _selected(pred.reshape(counted.shape), counted) - _selected(
@@ -117,12 +125,13 @@ def smooth_l1_of_agents(pred: Array, target: Array, valid: Array, beta: Any) -> 
     near = size < beta
     loss = jnp.where(near, size * size / (2 * jnp.where(beta > 0, beta, 1)), size - beta / 2)
     steps = valid.sum(axis=-1)
-    return Masked(loss.sum(axis=-1) / (jnp.maximum(steps, 1) * pred.shape[-1]), steps > 0)
+    mean = loss.sum(axis=-1) / (jnp.maximum(steps, 1) * pred.shape[-1])
+    return unless_coarse(Masked(mean, steps > 0), pred, target, valid, mean)
 
 
 def laplace_nll_of_agents(pred: Array, target: Array, valid: Array, scale: Array) -> Masked:
     density = laplace_log_density(_selected(pred, valid), _selected(target, valid), _floored(scale, valid))
-    return Masked(-density / pred.shape[-1], valid).mean_over(-1)
+    return unless_coarse(Masked(-density / pred.shape[-1], valid).mean_over(-1), pred, target, valid)
 
 
 def _selected(array: Array, valid: Array, filler: float = 0) -> Array:
@@ -131,34 +140,36 @@ def _selected(array: Array, valid: Array, filler: float = 0) -> Array:
 
 
 def _floored(scale: Array, valid: Array) -> Array:
-    return jnp.maximum(finite_or_nan(_selected(scale, valid, 1)), MIN_SCALE)
+    """A softplus can round to 0, but a negative scale is a mistake, such as a logarithm."""
+    scale = _selected(scale, valid, 1)
+    return jnp.where((scale >= 0) & (scale < jnp.inf), jnp.maximum(scale, MIN_SCALE), jnp.nan)
 
 
 @functools.partial(jax.jit, static_argnums=4)
-def _smooth_l1(pred: Array, target: Array, valid: Array | None, beta: Array, reduce: bool) -> Any:
+def _smooth_l1(pred: Array, target: Array, valid: Array | None, beta: Array, reduce: bool) -> Loss:
     return reduced(smooth_l1_of_agents(pred, target, as_mask(valid, target.shape[:-1]), beta), reduce)
 
 
 @functools.partial(jax.jit, static_argnums=4)
-def _laplace_nll(pred: Array, target: Array, valid: Array | None, scale: Array, reduce: bool) -> Any:
+def _laplace_nll(pred: Array, target: Array, valid: Array | None, scale: Array, reduce: bool) -> Loss:
     return reduced(laplace_nll_of_agents(pred, target, as_mask(valid, target.shape[:-1]), scale), reduce)
 
 
 @functools.partial(jax.jit, static_argnums=5)
 def _gaussian_nll(
     pred: Array, target: Array, valid: Array | None, scale: Array, correlation: Array | None, reduce: bool
-) -> Any:
+) -> Loss:
     valid = as_mask(valid, target.shape[:-1])
     if correlation is not None:
         correlation = finite_or_nan(_selected(correlation, valid)).clip(-MAX_CORRELATION, MAX_CORRELATION)
     density = gaussian_log_density(
         _selected(pred, valid), _selected(target, valid), _floored(scale, valid), correlation
     )
-    return reduced(Masked(-density, valid).mean_over(-1), reduce)
+    return reduced(unless_coarse(Masked(-density, valid).mean_over(-1), pred, target, valid), reduce)
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _heading_loss(pred: Array, target: Array, valid: Array | None, reduce: bool) -> Any:
+def _heading_loss(pred: Array, target: Array, valid: Array | None, reduce: bool) -> Loss:
     valid = as_mask(valid, target.shape)
     # The half-angle form keeps its precision for small differences.
     loss = 2 * jnp.sin((_selected(pred, valid) - _selected(target, valid)) / 2) ** 2

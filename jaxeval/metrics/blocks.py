@@ -5,13 +5,15 @@ of turns depends on the data, so these loops have no reverse-mode derivative.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxeval.metrics.masked import unsigned
+
+Tree = TypeVar("Tree")
 
 _WORD = 32
 _ACCELERATOR_FACTOR = 256  # there each turn costs a launch, and there is no cache to fit
@@ -27,7 +29,7 @@ def rows(array: Array, index: Array) -> Array:
     return array.at[unsigned(index)].get(mode="promise_in_bounds")
 
 
-def fold_chosen(step: Callable[[Any, Array], Any], state: Any, chosen: Array, size: int) -> Any:
+def fold_chosen(step: Callable[[Tree, Array], Tree], state: Tree, chosen: Array, size: int) -> Tree:
     """Applies `step(state, index)` to the flat indices of the True entries of `chosen`, `size` at a time.
 
     The last index repeats to fill the last block, so a repeat must do no harm.
@@ -41,7 +43,7 @@ def fold_chosen(step: Callable[[Any, Array], Any], state: Any, chosen: Array, si
     counts = lax.population_count(words).astype(jnp.int32)
     ends = jnp.cumsum(counts)
 
-    def turn(block: Array, state: Any) -> Any:
+    def turn(block: Array, state: Tree) -> Tree:
         rank = jnp.minimum(block * size + jnp.arange(size, dtype=jnp.int32), ends[-1] - 1)
         word = jnp.searchsorted(ends, rank, side="right")
         return step(state, word * _WORD + _set_bit(rows(words, word), rank - rows(ends - counts, word)))
@@ -49,10 +51,10 @@ def fold_chosen(step: Callable[[Any, Array], Any], state: Any, chosen: Array, si
     return lax.fori_loop(0, -(-ends[-1] // size), turn, state)
 
 
-def map_chosen(kernel: Callable[..., Any], arrays: tuple[Array, ...], chosen: Array, size: int) -> Any:
+def map_chosen(kernel: Callable[..., Tree], arrays: tuple[Array, ...], chosen: Array, size: int) -> Tree:
     """`kernel(*arrays)` at the `chosen` entries of their first axis, and zeros at the others."""
 
-    def step(results: Any, index: Array) -> Any:
+    def step(results: Tree, index: Array) -> Tree:
         block = kernel(*(rows(array, index) for array in arrays))
         return jax.tree.map(lambda result, part: result.at[index].set(part), results, block)
 

@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from jaxtyping import ArrayLike, Bool, Float
 from jaxeval.errors import InputError
 from jaxeval.metrics.blocks import block_size, fold_chosen, map_chosen, rows
 from jaxeval.metrics.distance import squared_distance, widen
-from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape, narrowed
+from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape, counted_modes, narrowed
 from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.reduction import SHORT_HORIZON, any_step
 from jaxeval.metrics.sharding import on_each_shard
@@ -75,7 +74,8 @@ def path_collision(
     >>> float(path_collision(walk, None, [[[1.0, 0.9], [0.0, 0.9]]], None).value)
     1.0
     """
-    path, valid, others, others_valid = map(as_array, (path, valid, others, others_valid))
+    path, others = as_array(path), as_array(others)
+    valid, others_valid = as_array(valid), as_array(others_valid)
     fits = path.ndim >= 2 and others.ndim == path.ndim + 1 and path.shape[-1] == 2 and path.shape[-2] > 0
     if not fits or others.shape[:-3] + others.shape[-2:] != path.shape:
         raise InputError(
@@ -88,7 +88,7 @@ def path_collision(
     return _path_collision(path, valid, others, others_valid, threshold_m)
 
 
-def _recentred(pred: Any, valid: Any, mode_valid: Any) -> Any:
+def _recentred(pred: Array, valid: Array | None, mode_valid: Array | None) -> Array:
     """Moves each scene of a float64 host array to its first counted point that is finite."""
     if not isinstance(pred, np.ndarray) or pred.dtype.itemsize <= 4:
         return pred
@@ -110,7 +110,7 @@ def _collisions(
     pred: Array, valid: Array | None, mode_valid: Array | None, threshold: Array, between_steps: bool
 ) -> Masked:
     valid = as_mask(valid, pred.shape[:-3] + pred.shape[-2:-1])
-    counted = as_mask(mode_valid, pred.shape[:-2]) & valid.any(axis=-1, keepdims=True)
+    counted = counted_modes(valid, mode_valid, pred.shape[:-2])
     pred, threshold = lax.stop_gradient((pred, threshold))
     if pred.shape[-4] <= _FEW_AGENTS and not between_steps:
         hit, broken = _all_pairs(pred, valid, counted, threshold)
@@ -189,10 +189,10 @@ def _comes_near(first: Array, second: Array, shared: Array, threshold: Array, be
     offset = jnp.where(_per_coordinate(shared), offset, jnp.nan)  # which fails every comparison
     offset = lax.optimization_barrier(offset).reshape(pairs * modes, steps, 2)
 
-    def inside(at: Any) -> Array:
+    def inside(at: int | slice) -> Array:
         return offset[:, at, 0] ** 2 + offset[:, at, 1] ** 2 < limit
 
-    def passes(start: Any, end: Any) -> Array:
+    def passes(start: int | slice, end: int | slice) -> Array:
         """Whether the closest approach lies between the steps, and is close."""
         x, y = offset[:, start, 0], offset[:, start, 1]
         vx, vy = offset[:, end, 0] - x, offset[:, end, 1] - y

@@ -1,7 +1,7 @@
 """Log densities of points. They broadcast and take no mask: the metrics and losses built on them do."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,6 +10,9 @@ from jaxtyping import ArrayLike, Float
 from jaxeval.errors import InputError
 from jaxeval.metrics.distance import widen
 from jaxeval.metrics.inputs import as_array
+
+if TYPE_CHECKING:
+    from chex import Numeric
 
 Points = Float[ArrayLike, "*#batch D"]
 
@@ -52,7 +55,7 @@ def laplace_log_density(mean: Points, target: Points, scale: Points) -> Array:
     return -(sum(z * jnp.sign(z) for z in offsets) + len(offsets) * math.log(2)) - log_scale
 
 
-def _standardised(mean: Any, target: Any, scale: Any) -> tuple[list[Array], Any]:
+def _standardised(mean: Points, target: Points, scale: Points) -> tuple[list[Array], "Numeric"]:
     """Each coordinate's offset in units of its scale, and the sum of the log scales."""
     mean, target, scale = (widen(as_array(array)) for array in (mean, target, scale))
     offset = jnp.asarray(target - mean)  # float64 host arrays subtract before they are narrowed

@@ -5,7 +5,7 @@ modes. A value that is not finite, at a step and in a mode that a metric reads, 
 """
 
 import functools
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +14,20 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from jaxeval.errors import InputError
 from jaxeval.metrics.distance import distance
-from jaxeval.metrics.inputs import as_array, as_mask, check_shape, paths
+from jaxeval.metrics.inputs import as_array, as_mask, check_shape, mode_shape, paths
 from jaxeval.metrics.masked import Masked, argminimum, finite_or_nan, minimum, take_path
-from jaxeval.metrics.reduction import PathErrors, fused_sum, path_errors
+from jaxeval.metrics.precision import too_coarse, unless_coarse
+from jaxeval.metrics.reduction import fused_sum, path_errors
+
+if TYPE_CHECKING:
+    from chex import Numeric
 
 Path = Float[ArrayLike, "*batch T D"]
 Modes = Float[ArrayLike, "*batch K T D"]
 StepMask = Bool[ArrayLike, "*batch T"]
 ModeMask = Bool[ArrayLike, "*batch K"]
 Error = Literal["average", "final"]
+CheckedModes = tuple[Array, Array, Array | None, Array | None]  # pred, target, valid and mode_valid
 MissRule = Literal["final", "peak"]
 
 
@@ -114,17 +119,16 @@ def miss(
 
 
 def checked_modes(
-    pred: Any, target: Any, valid: Any, mode_valid: Any, *, joint: bool = False
-) -> tuple[Any, Any, Any, Any]:
+    pred: Modes, target: Path, valid: StepMask | None, mode_valid: ModeMask | None, *, joint: bool = False
+) -> CheckedModes:
     """`paths` for K modes, with `mode_valid [..., K]` given per agent or, if `joint`, per scene."""
     pred, target, valid = paths(pred, target, valid, modes=True, agents=joint)
     mode_valid = as_array(mode_valid)
-    expected = pred.shape[: -3 - joint] + pred.shape[-3:-2]
-    check_shape("mode_valid", mode_valid, expected, f"pred of shape {pred.shape}")
+    check_shape("mode_valid", mode_valid, mode_shape(pred, joint=joint), f"pred of shape {pred.shape}")
     return pred, target, valid, mode_valid
 
 
-def is_miss(error: Array, threshold: Any, inclusive: bool) -> Array:
+def is_miss(error: Array, threshold: "Numeric", inclusive: bool) -> Array:
     """Written as "not a hit", so that NaN is a miss."""
     return ~(error < threshold if inclusive else error <= threshold)
 
@@ -135,40 +139,44 @@ def world_errors(errors: Array, scored: Array) -> Masked:
     return Masked(fused_sum(jnp.where(scored[..., None], errors, 0), -2) / jnp.maximum(agents, 1), agents > 0)
 
 
-def _errors(pred: Array, target: Array, valid: Array | None, peak: bool = False) -> PathErrors:
-    return path_errors(pred, target, as_mask(valid, target.shape[:-1]), peak)
-
-
 def _with_a_mode(valid: Array, mode_valid: Array | None) -> Array:
     return valid if mode_valid is None else valid & mode_valid.any(axis=-1)
 
 
 @jax.jit
 def _displacement(pred: Array, target: Array, valid: Array | None) -> Masked:
-    return Masked.where(as_mask(valid, target.shape[:-1]), finite_or_nan(distance(pred, target)))
+    valid = as_mask(valid, target.shape[:-1])
+    result = Masked.where(valid, finite_or_nan(distance(pred, target)))
+    return unless_coarse(result, pred, target, valid, result.mean_over(-1).value)
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _one_mode(pred: Array, target: Array, valid: Array | None, error: Error) -> Masked:
-    errors = _errors(pred[..., None, :, :], target, valid)
-    return Masked.where(errors.steps > 0, finite_or_nan(getattr(errors, error)[..., 0]))
+    valid = as_mask(valid, target.shape[:-1])
+    errors = path_errors(pred[..., None, :, :], target, valid)
+    result = Masked.where(errors.steps > 0, finite_or_nan(getattr(errors, error)[..., 0]))
+    return unless_coarse(result, pred, target, valid, result.value)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(4,))
 def _smallest(
     pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, error: Error
 ) -> Masked:
-    errors = _errors(pred, target, valid)
-    return Masked.where(
-        _with_a_mode(errors.steps > 0, mode_valid), minimum(getattr(errors, error), mode_valid)
-    )
+    valid = as_mask(valid, target.shape[:-1])
+    errors = path_errors(pred, target, valid)
+    smallest = minimum(getattr(errors, error), mode_valid)
+    result = Masked.where(_with_a_mode(errors.steps > 0, mode_valid), smallest)
+    return unless_coarse(result, pred, target, valid, smallest)
 
 
 @_smallest.defjvp
-def _smallest_jvp(error: Error, primals: Any, tangents: Any) -> tuple[Masked, Masked]:
+def _smallest_jvp(
+    error: Error, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Masked, Masked]:
     """Differentiates the winner alone, which is 1/K of the work."""
     pred, target, valid, mode_valid = primals
-    winner = argminimum(getattr(_errors(pred, target, valid), error), mode_valid)
+    valid = as_mask(valid, target.shape[:-1])
+    winner = argminimum(getattr(path_errors(pred, target, valid), error), mode_valid)
 
     def winners_error(pred: Array, target: Array) -> Masked:
         result = _one_mode(take_path(pred, winner), target, valid, error)
@@ -184,9 +192,12 @@ _best_mode = jax.jit(_smallest, static_argnums=4)
 def _best_world(
     pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, error: Error
 ) -> Masked:
-    errors = _errors(pred, target, valid)
+    valid = as_mask(valid, target.shape[:-1])
+    errors = path_errors(pred, target, valid)
     worlds = world_errors(getattr(errors, error), errors.steps > 0)
-    return Masked.where(_with_a_mode(worlds.valid[..., 0], mode_valid), minimum(worlds.value, mode_valid))
+    smallest = minimum(worlds.value, mode_valid)
+    coarse = too_coarse(pred, target, valid, smallest[..., None]).any(axis=-1)
+    return Masked.where(_with_a_mode(worlds.valid[..., 0], mode_valid), jnp.where(coarse, jnp.nan, smallest))
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6))
@@ -199,9 +210,12 @@ def _miss(
     rule: MissRule,
     inclusive: bool,
 ) -> Masked:
-    errors = _errors(pred, target, valid, peak=rule == "peak")
+    valid = as_mask(valid, target.shape[:-1])
+    errors = path_errors(pred, target, valid, rule == "peak")
     read = (
         errors.final if errors.peak is None else jnp.where(jnp.isfinite(errors.total), errors.peak, jnp.nan)
     )
-    missed = is_miss(minimum(read, mode_valid), threshold, inclusive)
-    return Masked.where(_with_a_mode(errors.steps > 0, mode_valid), missed.astype(read.dtype))
+    smallest = minimum(read, mode_valid)
+    missed = is_miss(smallest, threshold, inclusive).astype(read.dtype)
+    result = Masked.where(_with_a_mode(errors.steps > 0, mode_valid), missed)
+    return unless_coarse(result, pred, target, valid, smallest)

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +29,7 @@ def distance(pred: Array, target: Array) -> Array:
 
 
 @distance.defjvp
-def _distance_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _distance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     length = distance(*primals)
     sound = ((length > 0) & (length < jnp.inf))[..., None]
     direction = jnp.where(sound, widen(primals[0]) - widen(primals[1]), 0) / jnp.where(

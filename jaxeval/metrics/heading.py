@@ -1,14 +1,18 @@
 """Heading error in degrees, from orientations or from the direction of travel."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import ArrayLike, Float
 
+from jaxeval.errors import InputError
+from jaxeval.metrics.displacement import Path, StepMask
 from jaxeval.metrics.distance import widen
 from jaxeval.metrics.inputs import as_array, as_mask, check_shape, checked_paths, narrowed
 from jaxeval.metrics.masked import Masked
+from jaxeval.metrics.precision import unless_coarse
+
+Angles = Float[ArrayLike, "*batch T"]
 
 MIN_SPEED = 0.2
 _STILL = 1e-5  # a shorter predicted step is rounding, not movement
@@ -16,14 +20,14 @@ _TIE = 1 - 1e-4  # data in whole centimetres has steps exactly at the speed limi
 
 
 def heading_error(
-    pred: Any,
-    target: Any,
-    valid: Any = None,
+    pred: Path,
+    target: Path,
+    valid: StepMask | None = None,
     *,
-    last_position: Any,
+    last_position: Float[ArrayLike, "*batch 2"] | None,
     dt: float,
-    headings: Any = None,
-    target_headings: Any = None,
+    headings: Angles | None = None,
+    target_headings: Angles | None = None,
     min_speed: float = MIN_SPEED,
 ) -> Masked:
     """The absolute heading error at each step, in degrees from 0 to 180, `[..., T]`.
@@ -47,7 +51,10 @@ def heading_error(
     45
     """
     pred, target, valid = checked_paths(pred, target, valid, modes=False)
-    last_position, headings, target_headings = map(as_array, (last_position, headings, target_headings))
+    if last_position is None:
+        raise InputError("heading errors need last_position, where the first step starts")
+    last_position = as_array(last_position)
+    headings, target_headings = as_array(headings), as_array(target_headings)
     reason = f"target of shape {target.shape}"
     check_shape("target", target, (*target.shape[:-1], 2), "headings in a plane")
     check_shape("last_position", last_position, (*target.shape[:-2], 2), reason)
@@ -69,9 +76,10 @@ def _heading_error(
     target_headings: Array | None,
     min_step: Array,
 ) -> Masked:
-    valid = as_mask(valid, target.shape[:-1])
-    if headings is not None and target_headings is not None:
-        true_x, true_y = _unit_vector(target_headings, valid)
+    scored = valid = as_mask(valid, target.shape[:-1])
+    recorded = None if headings is None else target_headings
+    if recorded is not None:
+        true_x, true_y = _unit_vector(recorded, valid)
     else:
         valid &= _previous(valid, jnp.ones_like(valid[..., 0]))
         true_x, true_y = _steps(target, last_position)
@@ -82,7 +90,8 @@ def _heading_error(
     still = x**2 + y**2 < _STILL**2
     cross, dot = jnp.abs(x * true_y - y * true_x), x * true_x + y * true_y
     angle = jnp.degrees(jnp.arctan2(jnp.where(still, 1, cross), jnp.where(still, 0, dot)))
-    return Masked.where(valid, jnp.where(jnp.isfinite(cross + dot), angle, jnp.nan))
+    result = Masked.where(valid, jnp.where(jnp.isfinite(cross + dot), angle, jnp.nan))
+    return unless_coarse(result, pred, target, scored) if recorded is None else result
 
 
 def _previous(values: Array, first: Array) -> Array:

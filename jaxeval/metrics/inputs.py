@@ -3,40 +3,68 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import ParamSpec, TypeVar, cast, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
+from jaxeval.arrays import to_numpy
 from jaxeval.errors import InputError
+from jaxeval.limits import coordinate_limit
 from jaxeval.metrics.distance import widen
 
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Paths = tuple[Array, Array, Array | None]  # pred, target and valid
+
+_SCENE_SIZE = 1000
 
 
-def broadcasting(kernel: Kernel) -> Kernel:
+def broadcasting(kernel: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Lets a kernel, whose shapes are checked already, promote ranks even if its caller forbids that."""
 
     @functools.wraps(kernel)
-    def call(*arguments: Any, **options: Any) -> Any:
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         with jax.numpy_rank_promotion("allow"):
             return kernel(*arguments, **options)
 
-    return cast(Kernel, call)
+    return call
 
 
-def as_array(array: Any) -> Any:
-    """A JAX or NumPy array, from those, a torch tensor or nested lists. None stays None."""
+@overload
+def as_array(array: ArrayLike) -> Array: ...
+@overload
+def as_array(array: None) -> None: ...
+def as_array(array: ArrayLike | None) -> Array | np.ndarray | None:
+    """An array that a jitted kernel takes, from any array, tensor or nested lists. None stays None.
+
+    What is on the host stays NumPy's, so that float64 can be recentred before it is narrowed.
+    """
     if array is None or isinstance(array, Array | np.ndarray):
         return array
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        tensor = array.detach()
-        # Float64 goes by the host, where it can be recentred before it is narrowed.
-        return tensor.cpu().numpy() if tensor.dtype == torch.float64 else jnp.from_dlpack(tensor.contiguous())
-    return np.asarray(array)
+        if array.is_cuda and jax.default_backend() == "gpu" and array.dtype != torch.float64:
+            return jnp.from_dlpack(array.detach().contiguous())
+        if array.dtype == torch.bfloat16:
+            return to_numpy(array).astype(jnp.bfloat16)
+    return to_numpy(array)
+
+
+def on_host(*arrays: Array | None) -> bool:
+    """Whether the values can be read now, with no wait for an accelerator."""
+    return not any(
+        isinstance(array, jax.core.Tracer)
+        or (isinstance(array, Array) and not (array.is_fully_addressable and _on_cpu(array)))
+        for array in arrays
+    )
+
+
+def _on_cpu(array: Array) -> bool:
+    return next(iter(array.devices())).platform == "cpu"
 
 
 def as_mask(mask: Array | None, shape: tuple[int, ...]) -> Array:
@@ -47,42 +75,70 @@ def as_mask(mask: Array | None, shape: tuple[int, ...]) -> Array:
     return lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1) < shape[-1] if shape else jnp.asarray(True)
 
 
-def check_shape(name: str, array: Any, expected: tuple[int, ...], reason: str) -> None:
+def counted_modes(valid: Array, mode_valid: Array | None, shape: tuple[int, ...]) -> Array:
+    """`[..., K]` the modes that exist, of the agents with a step that is `valid [..., T]`."""
+    return as_mask(mode_valid, shape) & valid.any(axis=-1, keepdims=True)
+
+
+def mode_shape(pred: Array, *, joint: bool) -> tuple[int, ...]:
+    """The shape of one value for each mode: of each agent or, if `joint`, of each scene."""
+    return (*pred.shape[: -4 if joint else -3], pred.shape[-3])
+
+
+def check_shape(name: str, array: Array | np.ndarray | None, expected: tuple[int, ...], reason: str) -> None:
     """Refuses any other shape, even one that would broadcast. None passes."""
     if array is not None and tuple(array.shape) != tuple(expected):
         raise InputError(f"{name} has shape {tuple(array.shape)}, expected {tuple(expected)} for {reason}")
 
 
+def check_scales(scales: Array, valid: Array | None, mode_valid: Array | None, *, allow_zero: bool) -> None:
+    """Refuses host `scales [..., (K,) T, D]` that are not positive where the masks count them."""
+    if not on_host(scales, valid, mode_valid):
+        return
+    wrong = np.asarray(scales) < 0 if allow_zero else np.asarray(scales) <= 0
+    if not wrong.any():
+        return
+    for mask, axis in ((valid, -2), (mode_valid, -3)):
+        if mask is not None:  # its last axis lies at `axis`, and the others lead
+            spread = (*range(mask.ndim - 1, scales.ndim + axis), *range(axis + 1, 0))
+            wrong &= np.expand_dims(np.asarray(mask, bool), spread)
+    if wrong.any():
+        raise InputError(f"{wrong.sum()} scales are not positive: apply exp or softplus to raw outputs")
+
+
 def checked_paths(
-    pred: Any, target: Any, valid: Any, *, modes: bool, agents: bool = False
-) -> tuple[Any, Any, Any]:
+    pred: ArrayLike, target: ArrayLike, valid: ArrayLike | None, *, modes: bool, agents: bool = False
+) -> Paths:
     """`pred [..., (A,) (K,) T, D]`, `target [..., (A,) T, D]` and `valid [..., (A,) T]` as checked arrays."""
     pred, target, valid = as_array(pred), as_array(target), as_array(valid)
-    fits = (
-        pred.ndim == target.ndim + modes and target.ndim >= 2 + agents and 0 not in pred.shape[-2 - modes :]
-    )
-    if not fits or pred.shape[: -2 - modes] + pred.shape[-2:] != target.shape:
-        leading = "..., agents" if agents else "..."
+    leading, own = ["agents"] if agents else [], ["modes", "steps", "D"] if modes else ["steps", "D"]
+    fits = target.ndim >= len(leading) + 2 and pred.ndim - len(own) == target.ndim - 2
+    if not fits or 0 in pred.shape[-len(own) :] or pred.shape[: -len(own)] + pred.shape[-2:] != target.shape:
         raise InputError(
             f"pred has shape {pred.shape} and target has shape {target.shape}, expected "
-            f"[{leading}, {'modes, ' * modes}steps, D] and [{leading}, steps, D]"
+            f"[..., {', '.join(leading + own)}] and [..., {', '.join(leading + own[-2:])}]"
         )
     check_shape("valid", valid, target.shape[:-1], f"target of shape {target.shape}")
     return pred, target, valid
 
 
-def paths(pred: Any, target: Any, valid: Any, *, modes: bool, agents: bool = False) -> tuple[Any, Any, Any]:
+def paths(
+    pred: ArrayLike, target: ArrayLike, valid: ArrayLike | None, *, modes: bool, agents: bool = False
+) -> Paths:
     """`checked_paths`, with float64 host arrays recentred on each agent."""
     pred, target, valid = checked_paths(pred, target, valid, modes=modes, agents=agents)
     pred, target = narrowed([pred, target], target, valid, own_axes=target.ndim - 2)
     return pred, target, valid
 
 
-def recentre(pred: Any, target: Any, valid: Any = None, *, also: Sequence[Any] = ()) -> tuple[Any, ...]:
+def recentre(
+    pred: ArrayLike, target: ArrayLike, valid: ArrayLike | None = None, *, also: Sequence[ArrayLike] = ()
+) -> tuple[Array, ...]:
     """Moves float64 host arrays near the origin, so that narrowing them to float32 loses nothing.
 
     Eager calls do this themselves. Call it before your own `jit`, which narrows its arguments first.
     Each entry of the first axis is taken as a scene and moves as one, so distances within it hold.
+    A `target [N, T, D]` that lies within 1,000 units may be the agents of one scene, and moves as one.
 
     Args:
         pred: `[..., T, D]` or `[..., K, T, D]`.
@@ -97,19 +153,40 @@ def recentre(pred: Any, target: Any, valid: Any = None, *, also: Sequence[Any] =
     >>> print(f"{pred[0, 0] - target[0, 0]:.6f}", pred.dtype)
     0.100000 float32
     """
-    pred, target, valid = checked_paths(pred, target, valid, modes=np.ndim(pred) != np.ndim(target))
-    return narrowed([pred, target, *map(as_array, also)], target, valid, own_axes=min(1, target.ndim - 2))
+    pred, target = as_array(pred), as_array(target)
+    pred, target, valid = checked_paths(pred, target, valid, modes=pred.ndim != target.ndim)
+    together = target.ndim == 2 or (target.ndim == 3 and on_host(target, valid) and _is_scene(target, valid))
+    return narrowed(
+        [pred, target, *map(as_array, also)], target, valid, own_axes=0 if together else 1, strict=True
+    )
 
 
-def narrowed(arrays: Sequence[Any], reference: Any, valid: Any, *, own_axes: int) -> tuple[Any, ...]:
-    """Subtracts an origin from `[..., D]` arrays if any is a host array that JAX would narrow.
+def _is_scene(target: Array, valid: Array | None) -> bool:
+    points = np.asarray(target)[... if valid is None else np.asarray(valid, bool)].reshape(
+        -1, target.shape[-1]
+    )
+    return bool((np.abs(points - points[:1]) <= _SCENE_SIZE).all())
 
-    Each entry of the first `own_axes` axes takes its first valid point of `reference` as its origin.
+
+def narrowed(
+    arrays: Sequence[Array | None],
+    reference: Array,
+    valid: Array | None,
+    *,
+    own_axes: int,
+    strict: bool = False,
+) -> tuple[Array, ...]:
+    """Subtracts an origin from `[..., D or more]` arrays if any is a host array that JAX would narrow.
+
+    Each entry of the first `own_axes` axes takes its first valid point of `reference [..., D]` as its
+    origin. None stays None. Nothing moves if the reference, or with `strict` any of the arrays, is too
+    coarse already, since moving it would hide that from the kernel's check.
     """
+    unmoved = cast(tuple[Array, ...], tuple(arrays))
     wide = [isinstance(a, np.ndarray) and a.dtype.itemsize > 4 and a.size > 0 for a in arrays]
     traced = isinstance(reference, jax.core.Tracer) or isinstance(valid, jax.core.Tracer)
     if not any(wide) or traced or jax.dtypes.canonicalize_dtype(np.float64) == np.float64:
-        return tuple(arrays)
+        return unmoved
     leading, dimensions = reference.shape[:own_axes], reference.shape[-1]
     points = np.asarray(reference).reshape(*leading, -1, dimensions)
     first = (
@@ -119,12 +196,17 @@ def narrowed(arrays: Sequence[Any], reference: Any, valid: Any, *, own_axes: int
         # A float32 origin, so that arrays on a device move by exactly as much.
         origin = np.take_along_axis(points, first[..., None, None], axis=-2).astype(np.float32)
         origin[~np.isfinite(origin)] = 0
-        return tuple(_shifted(array, origin, own_axes) for array in arrays)
+        judged = arrays if strict else [reference]
+        if np.abs(origin).max() >= min(coordinate_limit(a.dtype) for a in judged if a is not None):
+            return unmoved
+        return cast(
+            tuple[Array, ...], tuple(a if a is None else _shifted(a, origin, own_axes) for a in arrays)
+        )
 
 
-def _shifted(array: Any, origin: np.ndarray, own_axes: int) -> Any:
-    if array is None:
-        return None
+def _shifted(array: Array | np.ndarray, origin: np.ndarray, own_axes: int) -> Array | np.ndarray:
+    if further := array.shape[-1] - origin.shape[-1]:  # columns that are no positions
+        origin = np.concatenate([origin, np.zeros((*origin.shape[:-1], further), origin.dtype)], axis=-1)
     origin = origin.reshape(array.shape[:own_axes] + (1,) * (array.ndim - own_axes - 1) + array.shape[-1:])
     if not isinstance(array, np.ndarray):
         return widen(array) - origin

@@ -5,7 +5,7 @@ Likelihoods are in nats, of a density per square unit of the positions.
 
 import functools
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,14 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxeval.errors import InputError
+from jaxeval.limits import BFLOAT16_SUM_TOLERANCE
 from jaxeval.metrics.blocks import block_size, map_chosen
 from jaxeval.metrics.densities import gaussian_log_density, laplace_log_density
 from jaxeval.metrics.displacement import Error, ModeMask, Modes, Path, StepMask, checked_modes
 from jaxeval.metrics.distance import widen
-from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape
-from jaxeval.metrics.masked import Masked, finite_or_nan, take_along
+from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_scales, check_shape, counted_modes
+from jaxeval.metrics.masked import Masked, expectation, finite_or_nan, shares, take_along
+from jaxeval.metrics.precision import unless_coarse
 from jaxeval.metrics.reduction import fused_sum, path_errors
 from jaxeval.metrics.sharding import on_each_shard
 
@@ -26,7 +28,6 @@ Probs = Float[ArrayLike, "*batch K"]
 Family = Literal["gaussian", "laplace"]
 
 _BLOCK_POINTS = 2**15
-_PROBABILITY_SLACK = 0.02  # a bfloat16 softmax sums to 1 no more closely
 
 
 def kde_log_density(
@@ -89,7 +90,8 @@ def mixture_nll(
         pred: `[..., K, T, D]` the components' means.
         target: `[..., T, D]`.
         valid: `[..., T]`.
-        scales: `[..., K, T, D]` standard deviations or Laplace scales. NaN results unless positive.
+        scales: `[..., K, T, D]` standard deviations or Laplace scales. They must be positive: others are
+            refused, or give NaN under `jit`.
         probs: `[..., K]`, as for `expected_ade`.
         mode_valid: `[..., K]`.
         family: "gaussian" or "laplace".
@@ -102,11 +104,12 @@ def mixture_nll(
         raise InputError(f"family must be 'gaussian' or 'laplace', not {family!r}")
     if family == "laplace" and correlations is not None:
         raise InputError("correlations belong to the 'gaussian' family, not to 'laplace'")
-    checked = _checked_with_probs(pred, target, valid, mode_valid, probs)
-    shape, scales, correlations = checked[0].shape, as_array(scales), as_array(correlations)
+    pred, target, valid, mode_valid, probs = _checked_with_probs(pred, target, valid, mode_valid, probs)
+    shape, scales, correlations = pred.shape, as_array(scales), as_array(correlations)
     check_shape("scales", scales, shape, f"pred of shape {shape}")
     check_shape("correlations", correlations, shape[:-1], f"pred of shape {shape}")
-    return _mixture(*checked, scales, correlations, family)
+    check_scales(scales, valid, mode_valid, allow_zero=False)
+    return _mixture(pred, target, valid, mode_valid, probs, scales, correlations, family)
 
 
 def expected_ade(
@@ -140,7 +143,9 @@ def expected_fde(
     return _expected(*_checked_with_probs(pred, target, valid, mode_valid, probs), "final")
 
 
-def _checked_with_probs(pred: Any, target: Any, valid: Any, mode_valid: Any, probs: Any) -> tuple[Any, ...]:
+def _checked_with_probs(
+    pred: Modes, target: Path, valid: StepMask | None, mode_valid: ModeMask | None, probs: Probs | None
+) -> tuple[Array, Array, Array | None, Array | None, Array | None]:
     pred, target, valid, mode_valid = checked_modes(pred, target, valid, mode_valid)
     probs = as_array(probs)
     check_shape("probs", probs, pred.shape[:-2], f"pred of shape {pred.shape}")
@@ -153,12 +158,8 @@ def _weights(probs: Array | None, counted: Array) -> tuple[Array, Array]:
     total = weights.sum(axis=-1)
     sound = total > 0
     if probs is not None:
-        sound &= (weights >= 0).all(axis=-1) & (total <= 1 + _PROBABILITY_SLACK)
-    return weights / jnp.where(sound, total, 1)[..., None], sound
-
-
-def _counted_modes(valid: Array, mode_valid: Array | None, shape: tuple[int, ...]) -> Array:
-    return as_mask(mode_valid, shape) & valid.any(axis=-1, keepdims=True)
+        sound &= (weights >= 0).all(axis=-1) & (total <= 1 + BFLOAT16_SUM_TOLERANCE)
+    return shares(weights), sound
 
 
 @functools.partial(jax.jit, static_argnums=5)
@@ -171,11 +172,11 @@ def _expected(
     error: Error,
 ) -> Masked:
     valid = as_mask(valid, target.shape[:-1])
-    counted = _counted_modes(valid, mode_valid, pred.shape[:-2])
+    counted = counted_modes(valid, mode_valid, pred.shape[:-2])
     weights, sound = _weights(probs, counted)
-    errors = jnp.where(counted, getattr(path_errors(pred, target, valid), error), 0)
-    mean = finite_or_nan((weights * errors).sum(axis=-1))
-    return Masked.where(counted.any(axis=-1), jnp.where(sound, mean, jnp.nan))
+    mean = finite_or_nan(expectation(getattr(path_errors(pred, target, valid), error), weights, counted))
+    result = Masked.where(counted.any(axis=-1), jnp.where(sound, mean, jnp.nan))
+    return unless_coarse(result, pred, target, valid, mean)
 
 
 @functools.partial(jax.jit, static_argnums=7)
@@ -190,7 +191,7 @@ def _mixture(
     family: Family,
 ) -> Masked:
     valid = as_mask(valid, target.shape[:-1])
-    counted = _counted_modes(valid, mode_valid, pred.shape[:-2])
+    counted = counted_modes(valid, mode_valid, pred.shape[:-2])
     read = counted[..., None] & valid[..., None, :]
     points = (
         jnp.where(read[..., None], pred, 0),
@@ -209,7 +210,8 @@ def _mixture(
     terms = jnp.where(weighted, paths + jnp.log(jnp.where(weighted, weights, 1)), jnp.finfo(paths.dtype).min)
     nll = -jax.nn.logsumexp(terms, axis=-1) / jnp.maximum(valid.sum(axis=-1), 1)
     sound &= jnp.isfinite(paths).all(axis=-1)
-    return Masked.where(counted.any(axis=-1), jnp.where(sound, nll, jnp.nan))
+    result = Masked.where(counted.any(axis=-1), jnp.where(sound, nll, jnp.nan))
+    return unless_coarse(result, pred, target, valid)
 
 
 @jax.jit
@@ -220,10 +222,12 @@ def _negated_mean(density: Masked) -> Masked:
 
 @jax.jit
 def _kde(pred: Array, target: Array, valid: Array | None, mode_valid: Array | None, floor: Array) -> Masked:
-    arrays = pred, target, as_mask(valid, target.shape[:-1]), as_mask(mode_valid, pred.shape[:-2])
+    valid = as_mask(valid, target.shape[:-1])
+    arrays = pred, target, valid, as_mask(mode_valid, pred.shape[:-2])
     density = on_each_shard(_kde_of_any_axes, arrays, independent_axes=target.ndim - 2)
     # `where` keeps NaN on every platform.
-    return Masked.where(density.valid, jnp.where(density.value < floor, floor, density.value))
+    floored = Masked.where(density.valid, jnp.where(density.value < floor, floor, density.value))
+    return unless_coarse(floored, pred, target, valid)
 
 
 def _kde_of_any_axes(pred: Array, target: Array, valid: Array, mode_valid: Array) -> Masked:
@@ -239,7 +243,7 @@ def _kde_of_real_agents(pred: Array, target: Array, valid: Array, mode_valid: Ar
 
 
 @_kde_of_real_agents.defjvp
-def _kde_jvp(primals: Any, tangents: Any) -> tuple[Masked, Masked]:
+def _kde_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Masked, Masked]:
     """All agents at once, since the loop over blocks cannot be reversed."""
     return jax.jvp(lambda pred, target: _kde_block(pred, target, *primals[2:]), primals[:2], tangents[:2])
 

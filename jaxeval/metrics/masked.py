@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +45,17 @@ def finite_or_nan(value: Array) -> Array:
     return jnp.where(jnp.isfinite(value), value, jnp.nan)
 
 
+def shares(weights: Array) -> Array:
+    """`weights [..., K]` divided by their sum, unless that is 0."""
+    total = weights.sum(axis=-1, keepdims=True)
+    return weights / jnp.where(total > 0, total, 1)
+
+
+def expectation(errors: Array, weights: Array, counted: Array | None) -> Array:
+    """The counted modes' `errors [..., K]`, averaged by `weights` that sum to 1."""
+    return (weights * (errors if counted is None else jnp.where(counted, errors, 0))).sum(axis=-1)
+
+
 def unsigned(index: Array) -> Array:
     """An index that cannot be negative, which spares a gather the steps that count from the end."""
     return index.astype(jnp.uint32)
@@ -86,5 +96,5 @@ def minimum(errors: Array, valid: Array | None = None) -> Array:
 
 
 @minimum.defjvp
-def _minimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _minimum_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     return minimum(*primals), take_along(tangents[0], argminimum(*primals))

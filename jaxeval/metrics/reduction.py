@@ -6,7 +6,8 @@ A test holds the compiled program to that.
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,8 @@ from jax import Array, lax
 
 from jaxeval.metrics.distance import distance
 from jaxeval.metrics.masked import take_along
+
+Operation = Callable[[Array, Array], Array]
 
 SHORT_HORIZON = 16  # up to here a GPU is faster with the fused form too
 _FEW_MODES = 12  # too few to fill a CPU's vectors
@@ -42,7 +45,8 @@ class PathErrors(NamedTuple):
 def count_and_last(valid: Array) -> tuple[Array, Array]:
     """The number of valid steps along the last axis, and the index of the last (0 if none)."""
     step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
-    return reduce_together((valid.astype(jnp.int32), lax.add), (jnp.where(valid, step, 0), lax.max))
+    count, last = reduce_together((valid.astype(jnp.int32), lax.add), (jnp.where(valid, step, 0), lax.max))
+    return count, last
 
 
 def any_step(flags: Array) -> Array:
@@ -57,11 +61,11 @@ def fused_sum(values: Array, axis: int = -1) -> Array:
 
 
 @fused_sum.defjvp
-def _fused_sum_jvp(axis: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _fused_sum_jvp(axis: int, primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     return fused_sum(primals[0], axis), tangents[0].sum(axis)
 
 
-def _in_one_loop(array: Array, operation: Any, axis: int) -> Array:
+def _in_one_loop(array: Array, operation: Operation, axis: int) -> Array:
     """XLA stores the input of a plain reduction, but fuses one of two arrays. Hence the second, of zeros."""
     unused = jnp.zeros_like(array, jnp.int32), lax.bitwise_or
     return lax.optimization_barrier(reduce_together((array, operation), unused, axis=axis))[0]
@@ -77,7 +81,9 @@ def path_errors(pred: Array, target: Array, valid: Array, peak: bool = False) ->
 
 
 @path_errors.defjvp
-def _path_errors_jvp(peak: bool, primals: Any, tangents: Any) -> tuple[PathErrors, PathErrors]:
+def _path_errors_jvp(
+    peak: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[PathErrors, PathErrors]:
     # The fused form is slow to differentiate, and its bit tricks have no derivative.
     return jax.jvp(functools.partial(_separate, valid=primals[2], peak=peak), primals[:2], tangents[:2])
 
@@ -118,7 +124,7 @@ def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
     return PathErrors(total, final, largest[0] if peak else None, steps)
 
 
-def reduce_together(*operands: tuple[Array, Any], axis: int = -1) -> Any:
+def reduce_together(*operands: tuple[Array, Operation], axis: int = -1) -> tuple[Array, ...]:
     """Reduces each array along an axis by its own operation, from 0, in a single loop."""
     arrays, operations = zip(*operands, strict=True)
     return lax.reduce(

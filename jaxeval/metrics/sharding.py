@@ -1,14 +1,16 @@
 """Lets kernels with loops of their own run on arrays that are sharded over an explicit mesh."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
+Tree = TypeVar("Tree")
 
-def on_each_shard(kernel: Callable[..., Any], arrays: tuple[Array, ...], *, independent_axes: int) -> Any:
+
+def on_each_shard(kernel: Callable[..., Tree], arrays: tuple[Array, ...], *, independent_axes: int) -> Tree:
     """`kernel(*arrays)`, with each device taking its own share of the leading axes.
 
     JAX cannot infer how a data-dependent gather is sharded. Entries along the first `independent_axes`

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxeval.metrics.displacement import is_miss
 from jaxeval.metrics.distance import squared_distance
-from jaxeval.metrics.masked import Masked, take_along
+from jaxeval.metrics.masked import Masked, expectation, take_along
 from jaxeval.metrics.reduction import fused_sum
 from jaxeval.protocols.measures import LENGTH, Metric, measure
 from jaxeval.protocols.rules import Rules
@@ -75,7 +75,7 @@ def _missed(top: Top, distance: Array) -> Array:
 
 @measure(Metric("MR_{k}", "", "1 if each of {modes} is {missed}"))
 def miss_rate(top: Top) -> tuple[Masked, ...]:
-    return (top.errors.per_agent(_missed(top, top.miss_distance.min(axis=-1)), if_broken=1),)
+    return (top.errors.per_agent(_missed(top, top.miss_distance.min(axis=-1)), if_non_finite=1),)
 
 
 @measure(Metric("MissRate_{k}", "", "1 if each of {modes} is {missed}"))
@@ -106,7 +106,7 @@ def brier(top: Top) -> tuple[Masked, ...]:
 @measure(
     Metric("p-minADE_{k}", LENGTH, "ADE - ln max(p, 0.05), at the smallest FDE among {modes}"),
     Metric("p-minFDE_{k}", LENGTH, "FDE - ln max(p, 0.05), at the smallest FDE among {modes}"),
-    Metric("p-MR_{k}", "", "1 on a miss, else 1 - p at the smallest FDE among {modes}"),
+    Metric("p-MR_{k}", "", "1 if each of {modes} is {missed}, else 1 - p at the smallest FDE"),
 )
 def probabilistic(top: Top) -> tuple[Masked, ...]:
     prob, (missed,) = top.at_best(top.probs), miss_rate(top)
@@ -114,7 +114,7 @@ def probabilistic(top: Top) -> tuple[Masked, ...]:
     return (
         top.errors.per_agent(top.at_best(top.ade) + penalty),
         top.errors.per_agent(top.fde.min(axis=-1) + penalty),
-        top.errors.per_agent(jnp.where(missed.value > 0, 1, 1 - prob), if_broken=1),
+        top.errors.per_agent(jnp.where(missed.value > 0, 1, 1 - prob), if_non_finite=1),
     )
 
 
@@ -143,7 +143,7 @@ def worlds(top: Top) -> tuple[Masked, ...]:
         errors.per_scene(top.world_ade.min(axis=-1) if independent else chosen(top.world_ade)),
         errors.per_scene(top.world_fde.min(axis=-1)),
         errors.per_scene(_with_brier(top, top.world_fde, top.probs[..., 0, :], chosen)),
-        errors.per_agent(_missed(top, top.at_best(top.miss_distance)), if_broken=1),
+        errors.per_agent(_missed(top, top.at_best(top.miss_distance)), if_non_finite=1),
     )
 
 
@@ -163,7 +163,7 @@ def world_ade_at_min_fde(top: Top) -> tuple[Masked, ...]:
 def expected_error(top: Top) -> tuple[Masked, ...]:
     errors = top.errors
     return tuple(
-        errors.per_agent((errors.only_counted(error, 0) * errors.weights).sum(axis=-1))
+        errors.per_agent(expectation(error, errors.weights, errors.inputs.mode_valid))
         for error in (errors.paths.average, errors.paths.final)
     )
 

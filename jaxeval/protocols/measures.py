@@ -2,12 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+from jax import Array
+
+from jaxeval.metrics.masked import Masked
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Top
 
 LENGTH = "{unit}"
+Compute = TypeVar("Compute", bound=Callable[[Top], tuple[Masked | Array, ...]])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +33,12 @@ class Measure:
         metrics: A key with "{k}" is reported for each k; others read the largest k, or all modes.
         applies: Whether it is reported for this k and this number of modes.
         counter: The name under which it counts what it leaves out.
-        needs: An optional input, without which it is not reported.
+        needs: An optional input, without which a preset does not report it.
         samples: It reads the modes as samples, so more than `max_modes` are welcome.
         pairs: It compares agents with each other.
     """
 
-    compute: Callable[[Top], tuple[Any, ...]]
+    compute: Callable[[Top], tuple[Masked | Array, ...]]
     metrics: tuple[Metric, ...]
     applies: Callable[[Rules, int, int], bool] = lambda rules, k, modes: True
     counter: str | None = None
@@ -58,10 +62,10 @@ def phrases(rules: Rules) -> dict[str, str]:
     }
 
 
-def measure(*metrics: Metric, **options: Any) -> Callable[[Any], Any]:
+def measure(*metrics: Metric, **options: Any) -> Callable[[Compute], Compute]:
     """Registers a function under its own name."""
 
-    def register(compute: Callable[[Top], tuple[Any, ...]]) -> Callable[[Top], tuple[Any, ...]]:
+    def register(compute: Compute) -> Compute:
         MEASURES[compute.__name__] = Measure(compute, metrics, **options)
         return compute
 

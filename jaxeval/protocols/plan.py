@@ -3,21 +3,33 @@
 import dataclasses
 import functools
 import hashlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_MODES, MAX_STEPS, check_limit
 from jaxeval.metrics.masked import Masked
+from jaxeval.metrics.precision import too_coarse
+from jaxeval.protocols.effects import check_effects
 from jaxeval.protocols.measures import MEASURES, Measure, phrases
 from jaxeval.protocols.presets import PRESETS
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Errors, Inputs, Top
-from jaxeval.protocols.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Layout, Measurements
+from jaxeval.protocols.tally import (
+    COARSE,
+    INVALID_PROBS,
+    INVALID_SCALES,
+    LEFT_OUT,
+    NON_FINITE,
+    Measurements,
+    TallyLayout,
+)
 from jaxeval.results.report import Column
 
-_UNSIGNED = ("name", "slices", "by_step")  # they change no number
+_UNSIGNED = ("name", "slices", "by_step", "asked_for")  # they change no number
+_READ_SCALES = ("gaussian_nll", "laplace_nll")
 
 
 class _Task(NamedTuple):
@@ -88,9 +100,9 @@ def _name_modes(k: int, modes: int) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def layout(rules: Rules, modes: int, steps: int) -> Layout:
+def layout(rules: Rules, modes: int, steps: int) -> TallyLayout:
     tasks = _tasks(rules, modes, steps)
-    return Layout(
+    return TallyLayout(
         fields=tuple((signature_fields(rules) | {"steps": str(steps)}).items()),
         modes=modes,
         dt=rules.dt,
@@ -99,8 +111,10 @@ def layout(rules: Rules, modes: int, steps: int) -> Layout:
         counters=(
             NON_FINITE,
             INVALID_PROBS,
-            *[LEFT_OUT] * (rules.final_step == "required"),
+            *([LEFT_OUT] if rules.final_step == "required" else []),
             *(task.counter for task in tasks if task.counter),
+            COARSE,
+            *([INVALID_SCALES] if set(rules.metrics) & set(_READ_SCALES) else []),
         ),
         optional=tuple(
             (c.key, task.counter or "") for task in tasks if task.measure.needs for c in task.columns
@@ -109,7 +123,10 @@ def layout(rules: Rules, modes: int, steps: int) -> Layout:
     )
 
 
-def measure(rules: Rules, inputs: Inputs) -> Measurements:
+def apply_rules(rules: Rules, inputs: Inputs) -> Measurements:
+    import chex  # not at the top, since importing it defines absl flags
+
+    check_effects(rules, inputs)
     modes, steps = inputs.pred.shape[-3:-1]
     unranked = not rules.top_k and any(MEASURES[name].samples for name in rules.metrics)
     if not rules.top_k and modes > (rules.max_modes or modes) and inputs.probs is None and not unranked:
@@ -127,16 +144,33 @@ def measure(rules: Rules, inputs: Inputs) -> Measurements:
     for task in _tasks(rules, modes, steps):
         if task.measure.needs and getattr(inputs, task.measure.needs) is None:
             nothing = Masked(jnp.zeros(scored.shape), jnp.zeros_like(scored))
-            results: tuple[Any, ...] = (*[nothing] * len(task.columns), nothing.valid)
+            results: tuple[Masked | Array, ...] = (nothing,) * len(task.columns)
+            results += (nothing.valid,) if task.counter else ()
         else:
             results = task.measure.compute(tops[task.horizon, task.k])
-        metrics |= {column.key: results[index] for index, column in enumerate(task.columns)}
+        chex.assert_equal(len(results), len(task.columns) + (1 if task.counter else 0))
+        for column, result in zip(task.columns, results, strict=False):
+            assert isinstance(result, Masked)
+            shape = scored.shape if column.over == "agents" else scored.shape[:-1]
+            chex.assert_shape([result.value, result.valid], shape, custom_message=column.key)
+            chex.assert_type([result.value, result.valid], [float, bool], custom_message=column.key)
+            metrics[column.key] = result
         if task.counter:
-            counters[task.counter] = jnp.where(errors[task.horizon].scored, results[-1], 0)
+            count = results[-1]
+            assert isinstance(count, Array)
+            chex.assert_shape(count, scored.shape, custom_message=task.counter)
+            counters[task.counter] = jnp.where(errors[task.horizon].scored, count, 0)
     by_step = tops[steps, max(rules.depths(modes))].by_step if rules.by_step else None
     # An agent that a shorter horizon scores is counted even if the full horizon leaves it out.
     for shorter in errors.values():
         scored |= shorter.scored
     if rules.final_step == "required":
         counters[LEFT_OUT] = (whole.paths.steps > 0) & ~scored
+    counters[COARSE] = scored & whole.coarse
+    if keys := [MEASURES[name].metrics[0].key for name in _READ_SCALES if name in rules.metrics]:
+        # Only its scales can spoil a sound agent's likelihood, so they need no pass of their own.
+        spoiled = jnp.isnan(metrics[keys[0]].value) & ~whole.broken
+        far = too_coarse(inputs.pred, inputs.target, inputs.valid)
+        counters[COARSE] |= spoiled & far
+        counters[INVALID_SCALES] = spoiled & ~far
     return Measurements(scored, metrics, counters, by_step)

@@ -2,22 +2,38 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
 
 from jaxeval.errors import InputError
-from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape, checked_paths, narrowed
+from jaxeval.metrics.displacement import ModeMask, Modes, Path, StepMask
+from jaxeval.metrics.heading import Angles
+from jaxeval.metrics.inputs import (
+    as_array,
+    as_mask,
+    broadcasting,
+    check_shape,
+    checked_paths,
+    mode_shape,
+    narrowed,
+    on_host,
+)
+from jaxeval.metrics.likelihood import Probs
 from jaxeval.protocols import plan
-from jaxeval.protocols.blocks import in_blocks
+from jaxeval.protocols.large_batches import in_blocks
 from jaxeval.protocols.measures import MEASURES
 from jaxeval.protocols.presets import PRESETS
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Inputs
-from jaxeval.protocols.tally import INVALID_PROBS, Measurements, Tally
+from jaxeval.protocols.tally import INVALID_PROBS, INVALID_SCALES, REFUSALS, Measurements, Tally
+
+Labels = Int[ArrayLike, "*batch A"]
 
 _JOINT_ONLY = ("worlds", "actor_collisions", "world_ade_at_min_fde")
 
@@ -43,7 +59,8 @@ class Protocol(Rules):
 
     def with_metrics(self, *metrics: str) -> "Protocol":
         """A protocol that also reports these metrics, such as "kde_nll" or "collision_rate"."""
-        return self.replace(metrics=self.metrics + metrics)
+        optional = {name for name in metrics if name in MEASURES and MEASURES[name].needs}
+        return self.replace(metrics=self.metrics + metrics, asked_for=self.asked_for | optional)
 
     def by(self, **slices: Sequence[str]) -> "Protocol":
         """A protocol that also reports slices: `by(kind=["car", "bike"])` takes `groups={"kind": labels}`."""
@@ -60,24 +77,25 @@ class Protocol(Rules):
 
     def tally(
         self,
-        pred: Any,
-        target: Any,
-        valid: Any = None,
+        pred: Modes,
+        target: Path,
+        valid: StepMask | None = None,
         *,
-        probs: Any = None,
-        mode_valid: Any = None,
-        groups: Any = None,
-        last_position: Any = None,
-        headings: Any = None,
-        target_headings: Any = None,
-        target_valid: Any = None,
-        scales: Any = None,
+        probs: Probs | None = None,
+        mode_valid: ModeMask | None = None,
+        groups: Mapping[str, Labels] | Labels | None = None,
+        last_position: Float[ArrayLike, "*batch 2"] | None = None,
+        headings: Float[ArrayLike, "*batch K T"] | None = None,
+        target_headings: Angles | None = None,
+        target_valid: StepMask | None = None,
+        scales: Modes | None = None,
     ) -> Tally:
         """Scores one batch of scenes, each of A agents.
 
-        An agent with a value that is not finite at a valid step, with no mode, or with probabilities that
-        are not probabilities has NaN errors, misses, and is counted. Outside `jit`, such probabilities in
-        a host array are refused.
+        An agent with a value that is not finite at a valid step, or with no mode, has NaN errors, misses,
+        and is counted. Probabilities that are not probabilities, and scales that are not positive, are
+        refused. Under `jit` or on an accelerator, where that would need a wait, the agent's metrics are
+        all NaN, and the report counts the former and refuses the latter.
 
         Args:
             pred: `[..., A, K, T, 2]`.
@@ -97,28 +115,30 @@ class Protocol(Rules):
         {'ADE': 5.0, 'FDE': 5.0, 'MSE': 25.0}
         """
         inputs = self._checked(
-            Inputs(
-                pred,
-                target,
-                valid,
-                probs,
-                mode_valid,
-                last_position,
-                headings,
-                target_headings,
-                target_valid,
-                scales,
-            )
+            pred,
+            target,
+            valid,
+            probs=probs,
+            mode_valid=mode_valid,
+            last_position=last_position,
+            headings=headings,
+            target_headings=target_headings,
+            target_valid=target_valid,
+            scales=scales,
         )
         tally = _tally(self, inputs, self._checked_groups(groups, inputs.target.shape[:-2]))
-        on_host = isinstance(inputs.probs, np.ndarray) and not isinstance(tally.counts.low, jax.core.Tracer)
-        if on_host and (count := tally.counter(INVALID_PROBS)):
-            raise InputError(f"{count} agents have invalid probs: {self.probability_rule}")
+        self._refuse_values(inputs, tally.counts.low, tally.layout.counters, tally.counter)
         return tally
 
-    def measure(self, pred: Any, target: Any, valid: Any = None, **arrays: Any) -> Measurements:
+    def measure(
+        self, pred: Modes, target: Path, valid: StepMask | None = None, **arrays: ArrayLike | None
+    ) -> Measurements:
         """What `tally` adds up: `.metrics[key]` for each agent or scene. It takes no `groups`."""
-        return _measure(self, self._checked(Inputs(pred, target, valid, **arrays)))
+        inputs = self._checked(pred, target, valid, **arrays)
+        measured = _measure(self, inputs)
+        counters = measured.counters
+        self._refuse_values(inputs, measured.scored, counters, lambda name: np.asarray(counters[name]).sum())
+        return measured
 
     @property
     def probability_rule(self) -> str:
@@ -129,10 +149,32 @@ class Protocol(Rules):
             "scores": "they must be finite",
         }[self.probabilities]
 
-    def _checked(self, given: Inputs) -> Inputs:
-        pred, target, valid = checked_paths(*given[:3], modes=True, agents=True)
-        inputs = Inputs(pred, target, valid, *map(as_array, given[3:]))
-        per_mode = pred.shape[: -3 - self.joint] + pred.shape[-3:-2]
+    def _refuse_values(
+        self, inputs: Inputs, result: Array, counters: Container[str], count: Callable[[str], int]
+    ) -> None:
+        """Raises for what the kernel counted in an array that came from the host."""
+        if isinstance(result, jax.core.Tracer):
+            return
+        for name, array, fault in (
+            (INVALID_PROBS, inputs.probs, f"have invalid probs: {self.probability_rule}"),
+            (INVALID_SCALES, inputs.scales, REFUSALS[INVALID_SCALES]),
+        ):
+            if array is not None and name in counters and on_host(array) and (agents := count(name)):
+                raise InputError(f"{agents} agents {fault}")
+
+    def _checked(
+        self, pred: Modes, target: Path, valid: StepMask | None, **arrays: ArrayLike | None
+    ) -> Inputs:
+        pred, target, valid = checked_paths(pred, target, valid, modes=True, agents=True)
+        if (coordinates := pred.shape[-1]) != self.dimensions:
+            raise InputError(
+                f"pred has shape {pred.shape}, but protocol {self.name} reads {self.dimensions} coordinates: "
+                f"give the positions alone, with any angle as headings, or set dimensions={coordinates} "
+                "if all of them are lengths"
+            )
+        # `valid` may be None until `_measure` fills it in.
+        inputs = Inputs(pred, target, cast(Array, valid), **{name: as_array(a) for name, a in arrays.items()})
+        per_mode = mode_shape(pred, joint=self.joint)
         expected = {
             "probs": per_mode,
             "mode_valid": per_mode,
@@ -144,13 +186,20 @@ class Protocol(Rules):
         }
         for name, shape in expected.items():
             check_shape(name, getattr(inputs, name), shape, f"pred of shape {pred.shape}")
-        together = any(MEASURES[name].pairs for name in self.metrics)
+        # Agents that are compared with each other must share an origin.
+        shared = ("A", "T", "D") if any(MEASURES[name].pairs for name in self.metrics) else ("T", "D")
         pred, target, last = narrowed(
-            [pred, target, inputs.last_position], target, valid, own_axes=target.ndim - 2 - together
+            [pred, target, inputs.last_position],
+            target,
+            valid,
+            own_axes=target.ndim - len(shared),
+            strict=True,
         )
         return inputs._replace(pred=pred, target=target, last_position=last)
 
-    def _checked_groups(self, groups: Any, agents: tuple[int, ...]) -> dict[str, Any]:
+    def _checked_groups(
+        self, groups: Mapping[str, Labels] | Labels | None, agents: tuple[int, ...]
+    ) -> dict[str, Array]:
         names = [name for name, _ in self.slices]
         if not isinstance(groups, Mapping):
             groups = {} if groups is None else {names[0] if len(names) == 1 else "groups": groups}
@@ -159,14 +208,14 @@ class Protocol(Rules):
                 f"groups has {sorted(groups)}, but the protocol slices by {names}: "
                 "name each slicing's labels with protocol.by(name=[...]), and give groups for each"
             )
-        groups = {name: as_array(labels) for name, labels in groups.items()}
-        for name, labels in groups.items():
+        arrays = {name: as_array(labels) for name, labels in groups.items()}
+        for name, labels in arrays.items():
             check_shape(f"groups[{name!r}]", labels, agents, "one label for each agent")
             if labels.dtype.kind not in "iub":
                 raise InputError(
                     f"groups[{name!r}] must hold integers that index its labels, not {labels.dtype}"
                 )
-        return groups
+        return arrays
 
 
 def protocol(name: str, **changes: Any) -> Protocol:
@@ -175,6 +224,11 @@ def protocol(name: str, **changes: Any) -> Protocol:
     >>> protocol("av2", miss_threshold_m=1).signature.split("|")[0]
     'protocol:av2(miss_threshold_m=1.0)'
     """
+    if name in ("waymo", "waymo_interaction"):
+        raise InputError(
+            f"{name} is not scored by a tally: give arrays to jaxeval.waymo.motion_metrics or motion_state, "
+            f"or prepared data to jaxeval.evaluate(..., protocol={name!r})"
+        )
     if name not in PRESETS:
         raise InputError(f"unknown protocol {name!r}: choose from {', '.join(PRESETS)}")
     return Protocol(name, **PRESETS[name]).replace(**changes)
@@ -191,7 +245,7 @@ def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
     if rules.joint:
         worlds = {name: getattr(inputs, name) for name in ("probs", "mode_valid")}
         inputs = inputs._replace(**{name: a[..., None, :] for name, a in worlds.items() if a is not None})
-    return plan.measure(rules, inputs)
+    return plan.apply_rules(rules, inputs)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -11,7 +11,7 @@ from jaxeval.errors import InputError
 
 @dataclasses.dataclass(frozen=True)
 class Rules:
-    """The fields of a `Protocol`. Every one but `slices` and `by_step` enters the signature.
+    """The fields of a `Protocol`. Every one but `slices`, `by_step` and `asked_for` enters the signature.
 
     Attributes:
         name: The preset that it is, or was derived from.
@@ -33,10 +33,12 @@ class Rules:
         probability_ties: The "first" or the "last" of equally probable modes ranks higher.
         always_rank: Rank the modes even when all are kept, so that ties in FDE go to the more probable.
         collision_threshold_m: Agents closer than this collide.
+        dimensions: The coordinates of a position. With 3, distances include the height.
         dt: Seconds between steps.
         unit: The unit of positions and thresholds.
         by_step: Also report the error at each step.
         slices: For each key of `groups`, the names of labels 0, 1 and so on. Others are in no slice.
+        asked_for: Metrics named in `with_metrics`, whose optional inputs are therefore required.
     """
 
     name: str
@@ -58,7 +60,9 @@ class Rules:
     dt: float = 0.1
     unit: str = "m"
     by_step: bool = False
-    slices: Any = ()
+    slices: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    dimensions: int = 2
+    asked_for: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -86,13 +90,11 @@ def _normalised(name: str, kind: Any, value: Any) -> Any:
     elif kind is float:
         sound, wanted = isinstance(value, int | float) and 0 < value < math.inf, "a number above 0"
         value = float(value) if sound else value
-    elif name == "max_modes":
-        sound, wanted = (
-            value is None or (isinstance(value, int) and value > 0),
-            "a whole number above 0, or None",
-        )
+    elif name in ("max_modes", "dimensions"):
+        sound = (isinstance(value, int) and value > 0) or (value is None and name == "max_modes")
+        wanted = "a whole number above 0"
     else:
-        sound, wanted = isinstance(value, kind), f"a {kind.__name__}"
+        sound, wanted = isinstance(value, typing.get_origin(kind) or kind), f"a {kind.__name__}"
     if not sound:
         raise InputError(f"{name} must be {wanted}, not {value!r}")
     return value

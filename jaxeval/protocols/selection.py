@@ -11,14 +11,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxeval.errors import InputError
+from jaxeval.limits import BFLOAT16_SUM_TOLERANCE, tolerance_of_bits
 from jaxeval.metrics.displacement import world_errors
 from jaxeval.metrics.distance import distance, widen
-from jaxeval.metrics.masked import Masked, take_along, take_path, unsigned
+from jaxeval.metrics.masked import Masked, shares, take_along, take_path, unsigned
+from jaxeval.metrics.precision import too_coarse
 from jaxeval.metrics.ranking import largest
-from jaxeval.metrics.reduction import PathErrors, fused_sum, path_errors
+from jaxeval.metrics.reduction import PathErrors, path_errors, reduce_together
 from jaxeval.protocols.rules import Rules
 
-_SUM_TOLERANCE = 1e-3
+_once = lax.optimization_barrier  # or XLA repeats the work in the kernel of every metric
 
 
 class Inputs(NamedTuple):
@@ -57,7 +59,9 @@ class Errors:
 
     @cached_property
     def paths(self) -> PathErrors:
-        return path_errors(*self.inputs[:3], self.rules.miss_rule == "peak")
+        return path_errors(
+            self.inputs.pred, self.inputs.target, self.inputs.valid, self.rules.miss_rule == "peak"
+        )
 
     @cached_property
     def scored(self) -> Array:
@@ -92,8 +96,7 @@ class Errors:
     def shares(self, probs: Array) -> Array:
         if self.rules.probabilities == "scores" and self.inputs.probs is not None:
             raise InputError('scores only rank the modes: this metric needs probabilities="normalised"')
-        total = probs.sum(axis=-1, keepdims=True)
-        return probs / jnp.where(total > 0, total, 1)
+        return shares(probs)
 
     @cached_property
     def non_finite(self) -> Array:
@@ -107,18 +110,24 @@ class Errors:
         if self.rules.probabilities == "scores":
             sound = jnp.isfinite(self.probs).all(axis=-1)
         else:
-            dtype = self.inputs.probs.dtype
-            slack = max(
-                _SUM_TOLERANCE, 2 * float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else 0
+            probs = lax.stop_gradient(self.probs).astype(jnp.float32)
+            in_range = (probs >= 0) & (probs <= 1 + BFLOAT16_SUM_TOLERANCE)
+            total, bits = reduce_together(
+                (jnp.where(in_range, probs, -jnp.inf), lax.add), (probs.view(jnp.int32), lax.bitwise_or)
             )
-            total = fused_sum(jnp.where((self.probs >= 0) & (self.probs <= 1 + slack), self.probs, -jnp.inf))
-            sound = jnp.abs(total - 1) <= slack if self.rules.probabilities == "normalised" else total > 0
-        return self.scored & ~sound
+            slack = tolerance_of_bits(bits)  # type: ignore[arg-type]
+            sound = jnp.abs(total - 1) < slack if self.rules.probabilities == "normalised" else total > 0
+        return _once(self.scored & ~sound & self.counted.any(axis=-1))
+
+    @cached_property
+    def coarse(self) -> Array:
+        smallest = self.only_counted(self.paths.average, jnp.inf).min(axis=-1)
+        return _once(too_coarse(self.inputs.pred, self.inputs.target, self.inputs.valid, smallest))
 
     @cached_property
     def broken(self) -> Array:
-        """Agents whose errors are NaN, and who miss."""
-        return self.whole.broken if self.whole else self.non_finite | self.invalid_probs
+        """Agents whose errors are NaN."""
+        return self.whole.broken if self.whole else self.non_finite | self.invalid_probs | self.coarse
 
     @cached_property
     def ranking(self) -> Array:
@@ -137,8 +146,12 @@ class Errors:
     def only_counted(self, per_mode: Array, filler: float) -> Array:
         return per_mode if self.inputs.mode_valid is None else jnp.where(self.counted, per_mode, filler)
 
-    def per_agent(self, value: Array, *, if_broken: float = jnp.nan) -> Masked:
-        return Masked.where(self.scored, jnp.where(self.broken, if_broken, value))
+    def per_agent(self, value: Array, *, if_non_finite: float | None = None) -> Masked:
+        """A forecast that is not finite can count as a miss. Wrong input gives no rate at all."""
+        value = jnp.where(self.broken, jnp.nan, value)
+        if if_non_finite is not None:
+            value = jnp.where((self.whole or self).non_finite, if_non_finite, value)
+        return Masked.where(self.scored, value)
 
     def per_scene(self, value: Array) -> Masked:
         broken = (self.scored & self.broken).any(axis=-1)
@@ -232,7 +245,7 @@ class Top:
         pred = self.errors.inputs.pred
         if pred.shape[-3] == 1:
             return pred[..., 0, :, :]
-        return lax.optimization_barrier(take_path(pred, self.best_mode))  # rows copy fast only on their own
+        return lax.optimization_barrier(take_path(pred, self.best_mode))  # a fused gather is slower
 
     @cached_property
     def by_step(self) -> Masked:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 import zipfile
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -16,14 +17,21 @@ from jaxeval.files import StrPath, replacing
 from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.reduction import reduce_together
+from jaxeval.protocols import saved
 from jaxeval.protocols.sums import Count, Sum
 from jaxeval.results.report import ALL, Column, Report, Row
 
 NON_FINITE = "non_finite_agents"
 INVALID_PROBS = "agents_with_invalid_probabilities"
 LEFT_OUT = "agents_not_valid_at_the_horizon"
-_SAVED_FORMAT = 1
-_SAVED_LEAVES = ("sum_high", "sum_low", "count_high", "count_low")
+COARSE = "agents_with_coarse_positions"
+INVALID_SCALES = "agents_with_invalid_scales"
+# A kernel cannot raise, so it counts these faults and the report refuses them.
+REFUSALS = {
+    COARSE: "are so far from the origin that float32, or a narrower type, cannot show their errors: "
+    "keep positions in float64 and call jaxeval.recentre before jit or a cast narrows them",
+    INVALID_SCALES: "have scales that are not positive and finite: apply exp or softplus to raw outputs",
+}
 
 
 class Measurements(NamedTuple):
@@ -43,7 +51,7 @@ class Measurements(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class TallyLayout:
     """What each entry of a tally's `[rows, entries]` arrays stands for.
 
     Rows are everything, then each label of each slicing. Entries are the columns, the curve's steps,
@@ -73,11 +81,8 @@ class Layout:
 
     def describe(self) -> str:
         fields = "|".join(f"{name}:{value}" for name, value in self.fields)
-        return (
-            f"{fields} with {self.modes} modes"
-            + (f" by {dict(self.slices)}" if self.slices else "")
-            + " and errors by step" * bool(self.curve_steps)
-        )
+        slices = f" by {dict(self.slices)}" if self.slices else ""
+        return f"{fields} with {self.modes} modes{slices}{' and errors by step' if self.curve_steps else ''}"
 
 
 @jax.tree_util.register_dataclass
@@ -91,10 +96,14 @@ class Tally:
 
     sums: Sum
     counts: Count
-    layout: Layout = dataclasses.field(metadata={"static": True})
+    layout: TallyLayout = dataclasses.field(metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        if "flax.serialization" in sys.modules:  # importing it here would slow every start
+            _register_with_flax()
 
     @classmethod
-    def empty(cls, layout: Layout) -> "Tally":
+    def empty(cls, layout: TallyLayout) -> "Tally":
         rows, counted = len(layout.row_names), layout.means + 2 + len(layout.counters)
         sums = Sum(*(jax.device_put(np.zeros((rows, layout.means), np.float32)) for _ in range(2)))
         return cls(
@@ -103,7 +112,7 @@ class Tally:
 
     @classmethod
     @broadcasting
-    def of(cls, layout: Layout, measured: Measurements, groups: Mapping[str, Array]) -> "Tally":
+    def of(cls, layout: TallyLayout, measured: Measurements, groups: Mapping[str, Array]) -> "Tally":
         """Adds up one batch. A scene counts, whole, in each slice that has one of its scored agents."""
         labelled = [jnp.ones_like(measured.scored)[None]]
         for name, labels in layout.slices:
@@ -146,7 +155,13 @@ class Tally:
     def counter(self, name: str) -> int:
         """One of the report's counters, such as "non_finite_agents", over everything."""
         entry = self.layout.counters.index(name) - len(self.layout.counters)
-        return int(jax.device_get(self.counts).total()[..., 0, entry].sum())
+        return int(self.counts.total()[..., 0, entry].sum())
+
+    def counting(self, name: str, more: Array) -> "Tally":
+        """This tally with `more` added to a counter."""
+        entry = self.layout.counters.index(name) - len(self.layout.counters)
+        added = Count.of(jnp.zeros_like(self.counts.low).at[0, entry].set(more))
+        return dataclasses.replace(self, counts=self.counts.plus(added))
 
     def scalars(self, prefix: str = "") -> dict[str, float]:
         """A flat dict for any logger: means, counts and counters, with slices as "slicing/label/key"."""
@@ -174,6 +189,9 @@ class Tally:
             *layout.counters,
         ]
         counted = dict(zip(names, count[0], strict=True))
+        for name, fault in REFUSALS.items():
+            if counted.get(name):
+                raise InputError(f"{counted[name]} agents {fault}")
         absent = {key for key, counter in layout.optional if not counted[key] and not counted.get(counter)}
         shown = {index: column for index, column in enumerate(layout.columns) if column.key not in absent}
         rows = {}
@@ -184,30 +202,41 @@ class Tally:
                 agents,
                 metrics={column.key: means[index] for index, column in shown.items()},
                 counts={column.key: numbers[index] for index, column in shown.items()},
-                counters=dict(zip(layout.counters, counters, strict=True)),
+                counters={
+                    key: n for key, n in zip(layout.counters, counters, strict=True) if key not in REFUSALS
+                },
                 error_by_step=means[len(layout.columns) :],
             )
         return Report(dict(layout.fields), list(shown.values()), rows, dt=layout.dt)
 
     def save(self, path: StrPath) -> None:
         """Writes an .npz file that `restore` reads. Any pytree checkpointer works too."""
-        leaves = dict(zip(_SAVED_LEAVES, jax.device_get([*self.sums, *self.counts]), strict=True))
         with replacing(path) as temporary, temporary.open("wb") as file:
-            np.savez(file, format_version=_SAVED_FORMAT, layout=self.layout.describe(), **leaves)
+            np.savez(file, allow_pickle=False, **_stored(self))
 
     def restore(self, path: StrPath) -> "Tally":
         """The saved tally, which must be of this one's kind: `protocol.empty(...).restore(path)`."""
         try:
-            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as saved:
-                version, described = int(saved["format_version"]), str(saved["layout"])
-                leaves = [jax.device_put(saved[name]) for name in _SAVED_LEAVES]
-        except (KeyError, ValueError, zipfile.BadZipFile) as error:
+            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+                state = dict(arrays)
+        except (ValueError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is not a saved tally ({error})") from error
-        if version != _SAVED_FORMAT:
-            raise InputError(f"{path} has format version {version}, and this jaxeval reads {_SAVED_FORMAT}")
-        if described != self.layout.describe():
-            raise InputError(f"{path} holds a tally of {described}, not of {self.layout.describe()}")
-        return Tally(Sum(*leaves[:2]), Count(*leaves[2:]), self.layout)
+        return _restored(self, state, str(path))
+
+
+def _stored(tally: Tally) -> saved.State:
+    return saved.state_of(tally.sums, tally.counts, tally.layout.describe(), tally.layout.counters)
+
+
+def _restored(template: Tally, state: saved.State, source: str = "the checkpoint") -> Tally:
+    return Tally(
+        *saved.read(state, template.layout.describe(), template.layout.counters, source), template.layout
+    )
+
+
+@functools.cache
+def _register_with_flax() -> None:
+    sys.modules["flax.serialization"].register_serialization_state(Tally, _stored, _restored)
 
 
 @jax.jit

@@ -27,6 +27,19 @@ def test_clu_collection():
         collection.single_from_model_output(loss=1.0, pred=CASE["pred"], target=CASE["target"])
 
 
+@pytest.mark.parametrize("valid", [CASE["valid"], None], ids=["valid", "all valid"])
+def test_the_mask_of_a_padded_batch_applies(valid):
+    pytest.importorskip("clu.metrics")
+    from jaxeval.adapters.clu import metric
+
+    case, read = CASE | {"valid": valid}, metric(PROTOCOL, modes=6, steps=7).from_model_output
+    first = PROTOCOL.tally(**jax.tree.map(lambda array: array[:1], case)).scalars()
+    for call in (read, jax.jit(read)):
+        assert call(**case, mask=np.array([1, 0, 0])).tally.scalars() == pytest.approx(first)
+    with pytest.raises(jaxeval.InputError, match=r"mask has shape \(4,\)"):
+        read(**case, mask=np.ones(4))
+
+
 @pytest.mark.may_skip  # flax.nnx does not import on every JAX line
 def test_nnx_multi_metric():
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
@@ -42,6 +55,8 @@ def test_nnx_multi_metric():
     assert metrics.forecast.tally.scalars()["agents"] == 2 * CASE["valid"].any(axis=-1).sum()
     metrics.reset()
     assert metrics.forecast.tally.scalars()["agents"] == 0
+    metrics.forecast.update(**CASE, mask=np.array([1, 0, 0]))
+    assert metrics.forecast.tally.scalars()["scenes"] == 1
 
 
 def test_prepared_data_is_a_grain_source():
@@ -54,3 +69,15 @@ def test_prepared_data_is_a_grain_source():
             protocol.tally(pred, batch["target"], batch["valid"], last_position=batch["last_position"])
         )
     assert tally.compute() == pytest.approx(jaxeval.evaluate("constant_velocity", data).rows["all"].metrics)
+
+
+def test_flax_serialises_a_tally_with_its_protocol():
+    serialization = pytest.importorskip("flax.serialization")
+    av2 = jaxeval.protocol("av2")
+    tally = av2.tally(**random_case())
+    stored = serialization.to_bytes({"step": 3, "tally": tally})
+    restored = serialization.from_bytes({"step": 0, "tally": av2.empty(modes=5, steps=7)}, stored)
+    assert restored["tally"].scalars() == tally.scalars()
+    other = av2.replace(miss_threshold_m=1).empty(modes=5, steps=7)
+    with pytest.raises(jaxeval.InputError, match="holds a tally of protocol:av2"):
+        serialization.from_bytes({"step": 0, "tally": other}, stored)

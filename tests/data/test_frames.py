@@ -43,3 +43,10 @@ def test_jax_arrays_stay_jax_arrays(transform):
 def test_nothing_is_broadcast(shapes):
     with pytest.raises(InputError, match="do not fit"):
         to_agent_frame(*map(np.zeros, shapes))
+
+
+def test_tensors_with_a_gradient_or_in_bfloat16():
+    torch = pytest.importorskip("torch")
+    points = torch.tensor([[3.0, -1.0]], dtype=torch.bfloat16, requires_grad=True)
+    city = to_city_frame(points, torch.tensor([4e6 + 0.1, 20], dtype=torch.float64), torch.tensor(0.0))
+    np.testing.assert_allclose(city, [[4e6 + 3.1, 19]], rtol=0, atol=1e-9)

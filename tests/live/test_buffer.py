@@ -276,3 +276,13 @@ def test_replaying_eth_ucy_gives_the_sliding_numbers(real_data, row):
     assert (result.scenes, result.agents) == (expected[row]["scenes"], expected[row]["agents"])
     assert result.metrics["ADE"] == pytest.approx(expected[row]["ADE"], abs=1e-5)
     assert result.metrics["FDE"] == pytest.approx(expected[row]["FDE"], abs=1e-5)
+
+
+def test_float32_detections_in_map_coordinates_are_refused():
+    buffer, far = SlidingBuffer.create(constant_velocity, agents=1), np.float32([[500_000, 5_400_000]])
+    with pytest.raises(InputError, match="agent ann: float32 is too coarse"):
+        Slots(1).assign(["ann"], far)
+    with pytest.raises(InputError, match="recentre"):
+        buffer.push(Detections(jnp.asarray(far), np.int32([0]))).report()
+    for position, track in ((far, -1), (far / 1000, 0)):
+        assert buffer.push(Detections(position, np.int32([track]))).report().rows["all"].agents == 0

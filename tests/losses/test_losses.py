@@ -287,3 +287,20 @@ def test_precision():
 def test_wrong_arguments_are_refused(call, message):
     with pytest.raises(jaxeval.InputError, match=message):
         call()
+
+
+def test_map_coordinates_are_recentred_or_give_no_number():
+    pred, target = (points + np.array([500_000.03, 5_400_000.07]) for points in (MODES, TRUTH))
+    winner = losses.select_mode(pred, losses.best_mode(pred, target))
+    assert losses.smooth_l1(winner, target) == pytest.approx(0.40625, abs=1e-6)
+    assert losses.winner_takes_all(pred, target) == pytest.approx(0.40625, abs=1e-6)
+    assert np.isnan(jax.jit(losses.winner_takes_all)(pred, target))
+
+
+@pytest.mark.parametrize("loss", [losses.laplace_nll, losses.gaussian_nll])
+def test_a_negative_scale_is_refused_or_nan(loss):
+    scale = np.float32([[1, 1], [1, -0.5]])
+    with pytest.raises(jaxeval.InputError, match="not positive"):
+        loss(MODES[0], TRUTH, scale=scale)
+    assert np.isnan(jax.jit(loss)(MODES[0], TRUTH, scale=scale))
+    assert np.isfinite(loss(MODES[0], TRUTH, [True, False], scale=scale))

@@ -1,5 +1,6 @@
 """One harness that puts every metric through the rules that all of them keep."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -92,8 +93,6 @@ def expect_mixture(pred, target, valid, modes):
 
 
 def collisions(pred, target, valid, modes):
-    if valid.shape != target.shape[:-1] or pred.shape[-2:] != target.shape[-2:]:  # it reads no target
-        return jaxeval.collisions(pred[..., 1:, :], valid)
     return jaxeval.collisions(pred, valid, mode_valid=modes, threshold_m=1.0, between_steps=False)
 
 
@@ -191,9 +190,18 @@ def test_is_the_same_under_vmap_scan_and_shard_map_with_one_trace_and_no_sync(me
         assert_same(metric, result, metric.call(*inputs))
 
 
+@contextlib.contextmanager
+def float64():
+    jax.config.update("jax_enable_x64", True)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_x64", False)
+
+
 def test_gradient_agrees_with_finite_differences(metric):
     inputs = arrays()
-    with jax.enable_x64():
+    with float64():
         pred, target = (array.astype(float) for array in inputs[:2])
         directions = [
             np.random.default_rng(seed).normal(size=a.shape) for seed, a in enumerate((pred, target))
@@ -228,6 +236,8 @@ def test_filler_changes_no_value_and_no_gradient(metric, filler):
 @pytest.mark.parametrize("cut", [(2, np.s_[..., :1]), (1, np.s_[..., :1, :]), (2, np.s_[:1])], ids=str)
 def test_refuses_shapes_that_would_broadcast(metric, cut):
     inputs, (which, index) = arrays(), cut
+    if metric.name == "collisions" and which == 1:
+        which = 0  # it reads no target, so the forecast loses its steps instead
     inputs[which] = inputs[which][index]
     chex.disable_asserts()
     try:
@@ -241,11 +251,13 @@ def test_refuses_shapes_that_would_broadcast(metric, cut):
 @pytest.mark.parametrize("fault", [np.nan, np.inf, -np.inf])
 def test_never_skips_a_counted_value_that_is_not_finite(metric, sizes, fault):
     inputs = arrays(**sizes)
-    clean = metric.call(*inputs)
+    inputs[0][0, 0, 1] = inputs[1][0, 0] + 0.1  # a hit, which the fault in another mode must undo
+    clean = jax.device_get(metric.call(*inputs))
     inputs[0][0, 0, 0, -1, 1] = fault
     value = np.asarray(metric.call(*inputs).value)
-    hit = value[0] if metric.per_scene else value[0, 0]
-    np.testing.assert_equal(np.max(hit), metric.nan_gives)
+    first = 0 if metric.per_scene else (0, 0)
+    assert np.isfinite(clean.value[first]).all() and np.max(clean.value[first]) != metric.nan_gives
+    np.testing.assert_equal(np.max(value[first]), metric.nan_gives)
     np.testing.assert_array_equal(value[1:], clean.value[1:])
 
 
@@ -263,6 +275,15 @@ def test_float64_at_map_magnitudes_keeps_its_precision(metric):
     assert_same(metric, metric.call(*far, valid, modes), metric.call(pred, target, valid, modes))
 
 
+def test_float32_at_map_magnitudes_gives_no_number(metric):
+    pred, target, valid, modes = arrays()
+    # Collisions have no truth, by which to tell a map's frame from a forecast that has run away.
+    far = [points + np.float32([4e6, -5e5]) for points in (pred, target)]
+    result = metric.call(*far, valid, modes)
+    assert result.valid.any()
+    assert np.isnan(result.value[result.valid]).all() == (metric.name != "collisions")
+
+
 def test_bfloat16_is_computed_in_float32(metric):
     pred, target, valid, modes = arrays()
     narrow = [points.astype(jnp.bfloat16) for points in (pred, target)]
@@ -274,5 +295,5 @@ def test_bfloat16_is_computed_in_float32(metric):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_lowers_for_accelerators_with_no_matmul(metric, platform):
     exported = jax.export.export(jax.jit(metric.call), platforms=[platform])(*arrays(**LARGE))
-    assert exported.platforms == (platform,)
+    assert "stablehlo.subtract" in exported.mlir_module()
     assert "dot_general" not in exported.mlir_module()

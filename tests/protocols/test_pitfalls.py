@@ -81,7 +81,8 @@ def test_logits_are_refused_or_counted(probs):
     result = jax.jit(lambda probs: AV2.tally(pred, 0 * pred[:, 0], probs=probs))(
         np.float32([probs])
     ).scalars()
-    assert (result["agents_with_invalid_probabilities"], result["MR_6"]) == (1, 1)
+    assert result["agents_with_invalid_probabilities"] == 1
+    assert math.isnan(result["MR_6"])
     assert math.isnan(result["brier-minFDE_6"])
 
 

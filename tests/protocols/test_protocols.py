@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxeval
-from jaxeval.protocols import blocks
+from jaxeval.protocols import large_batches
 from jaxeval.protocols.presets import PRESETS
 from tests import reference
 from tests.reference import random_case
@@ -176,8 +176,8 @@ def test_a_very_large_batch_is_scored_in_blocks_to_the_same_end(name, monkeypatc
     protocol = jaxeval.protocol(name).by(kind="ab")
     case = case_for(protocol) | {"groups": np.random.default_rng(0).integers(0, 2, (23, 5))}
     expected = protocol.tally(**case).scalars()
-    monkeypatch.setattr(blocks, "LARGE_BYTES", 0)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 3000)  # 7 blocks of 4 scenes: one overlaps, and one is empty
+    monkeypatch.setattr(large_batches, "LARGE_BYTES", 0)
+    monkeypatch.setattr(large_batches, "BLOCK_BYTES", 3000)  # 7 blocks of 4: one overlaps, one is empty
     renamed, spec = protocol.replace(name="not yet compiled"), jax.sharding.PartitionSpec
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), "scenes")
 
@@ -231,8 +231,11 @@ def test_the_signature_shows_every_change():
         "collision_threshold_m": 0.5,
         "dt": 0.2,
         "unit": "px",
+        "dimensions": 3,
     }
-    assert {*changes, "name", "slices", "by_step"} == {field.name for field in dataclasses.fields(av2)}
+    assert {*changes, "name", "slices", "by_step", "asked_for"} == {
+        field.name for field in dataclasses.fields(av2)
+    }
     for name, value in changes.items():
         assert dataclasses.replace(av2, **{name: value}).signature.startswith(f"protocol:av2({name}=")
     assert av2.signature.startswith("protocol:av2|")

@@ -11,7 +11,7 @@ import numpy as np
 from jaxeval.errors import InputError
 
 
-def _settings(cls: Any, given: Any) -> dict[str, Any]:
+def _settings(cls: Any, given: object) -> dict[str, Any]:
     """Reads the fields of `cls` from a mapping, or from an object such as a protobuf message."""
     names = [field.name for field in dataclasses.fields(cls)]
     if not isinstance(given, Mapping):
@@ -102,7 +102,7 @@ class MotionConfig:
             )
 
     @classmethod
-    def of(cls, config: Any) -> "MotionConfig":
+    def of(cls, config: "Settings") -> "MotionConfig":
         """Takes None (the challenge), a mapping of field names, or the official message."""
         return cls() if config is None else cls(**_settings(cls, config))
 
@@ -135,3 +135,6 @@ class MotionConfig:
     def horizons_s(self) -> tuple[float, ...]:
         """Each horizon in seconds."""
         return tuple((s + 1) / self.prediction_steps_per_second for s in self.measurement_steps)
+
+
+Settings = MotionConfig | Mapping[str, object] | Any | None  # the third is the official protobuf message

@@ -1,7 +1,7 @@
 """What each group of jointly predicted agents contributes to the six metrics."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,41 +11,46 @@ from jax import Array
 from jaxeval.metrics.distance import distance, widen
 from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import minimum
+from jaxeval.metrics.precision import too_coarse
 from jaxeval.waymo.motion.buckets import group_bucket, speed
 from jaxeval.waymo.motion.config import MotionConfig
 from jaxeval.waymo.motion.geometry import into_frame
 from jaxeval.waymo.motion.overlap import overlaps
-from jaxeval.waymo.motion.truth import HEADING, POSITION, Truth
+from jaxeval.waymo.motion.truth import HEADING, POSITION, Field, Truth
 
 # The rows of every table. Their codes are 1, 2 and 3, and a group takes its members' highest.
 OBJECT_TYPES = ("vehicle", "pedestrian", "cyclist")
 
 
-class GroupScores(NamedTuple):
+class GroupScores(NamedTuple, Generic[Field]):
     """Results for each group, at S horizons and for K counted modes. All zeros is padding."""
 
-    object_type: Any  # [...] 1 to 3, or 0 for a group that is in no row
-    bucket: Any  # [...] a `Shape`
-    bad_index: Any  # [...]
-    non_finite: Any  # [...]
-    min_ade: Any  # [..., S]
-    has_ade: Any  # [..., S]
-    min_fde: Any  # [..., S]
-    has_fde: Any  # [..., S] also says where matching is defined
-    overlap: Any  # [..., S] 0, 1 or NaN
-    score: Any  # [..., K]
-    counted: Any  # [..., K]
-    matched: Any  # [..., S, K]
-    is_true: Any  # [..., S, K] the best-scored match, which is mAP's true sample
+    object_type: Field  # [...] 1 to 3, or 0 for a group that is in no row
+    bucket: Field  # [...] a `Shape`
+    bad_index: Field  # [...]
+    coarse: Field  # [...] the positions' type cannot show the error
+    non_finite: Field  # [...]
+    min_ade: Field  # [..., S]
+    has_ade: Field  # [..., S]
+    min_fde: Field  # [..., S]
+    has_fde: Field  # [..., S] also says where matching is defined
+    overlap: Field  # [..., S] 0, 1 or NaN
+    score: Field  # [..., K]
+    counted: Field  # [..., K]
+    matched: Field  # [..., S, K]
+    is_true: Field  # [..., S, K] the best-scored match, which is mAP's true sample
 
 
 @functools.partial(jax.jit, static_argnums=0)
 @broadcasting
 def score_groups(
-    config: MotionConfig, pred: Array, score: Array, counted: Array, truth: Truth
-) -> GroupScores:
+    config: MotionConfig, pred: Array, score: Array, counted: Array, truth: Truth[Array]
+) -> GroupScores[Array]:
     """Scores `pred` [B, M, K, N, P, 2], with `score` and the mask `counted` [B, M, K]."""
+    import chex  # not at the top, since importing it defines absl flags
+
     pred, score, counted = (x[:, :, : config.max_predictions] for x in (pred, score, counted))
+    given = pred, truth.future[..., POSITION]  # in their own types
     pred, score, truth = widen(pred), score.astype(jnp.float32), truth.map_states(widen)
     ends = np.array(config.measurement_steps)
     within = np.arange(config.points) <= ends[:, None]  # [S, P]
@@ -77,12 +82,14 @@ def score_groups(
     non_finite = failed | unranked | unplaced
 
     reported = truth.is_member & (truth.object_type <= len(OBJECT_TYPES))
-    return GroupScores(
+    min_ade = best_mean(total / jnp.maximum(steps, 1)[:, :, None]).astype(jnp.float32)
+    groups = GroupScores(
         object_type=jnp.where(reported, truth.object_type, 0).max(2, initial=0).astype(jnp.int8),
         bucket=group_bucket(truth).astype(jnp.int8),
         bad_index=truth.bad_index.any(2),
+        coarse=too_coarse(*given, valid, min_ade.max(-1, keepdims=True)).any(2),
         non_finite=non_finite,
-        min_ade=best_mean(total / jnp.maximum(steps, 1)[:, :, None]).astype(jnp.float32),
+        min_ade=min_ade,
         has_ade=for_all_members(steps > 0),
         min_fde=best_mean(error[..., ends]).astype(jnp.float32),
         has_fde=for_all_members(valid[..., ends]),
@@ -92,6 +99,8 @@ def score_groups(
         matched=matched,
         is_true=matched & (best_match[..., None] == jnp.arange(score.shape[2])),
     )
+    chex.assert_tree_shape_prefix(groups, score.shape[:2])
+    return groups
 
 
 def _first_best(score: Array, counted: Array) -> Array:

@@ -1,26 +1,28 @@
 """The official op's arrays, and their checks."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxeval.arrays import to_numpy
 from jaxeval.errors import InputError
 from jaxeval.waymo.motion.config import MotionConfig
-from jaxeval.waymo.motion.truth import STATE_COLUMNS, Truth, cut_truth
+from jaxeval.waymo.motion.truth import STATE_COLUMNS, Field, Truth, cut_truth
 
 
-class MotionArrays(NamedTuple):
+class MotionArrays(NamedTuple, Generic[Field]):
     """The op's seven arrays and a mask of modes, all NumPy's or all JAX's."""
 
-    prediction_trajectory: Any
-    prediction_score: Any
-    ground_truth_trajectory: Any
-    ground_truth_is_valid: Any
-    prediction_ground_truth_indices: Any
-    prediction_ground_truth_indices_mask: Any
-    object_type: Any
-    mode_valid: Any
+    prediction_trajectory: Field
+    prediction_score: Field
+    ground_truth_trajectory: Field
+    ground_truth_is_valid: Field
+    prediction_ground_truth_indices: Field
+    prediction_ground_truth_indices_mask: Field
+    object_type: Field
+    mode_valid: Field | None
 
     def check_shapes(self, config: MotionConfig) -> None:
         """Raises unless the shapes agree with each other and with `config`. Nothing broadcasts."""
@@ -37,7 +39,7 @@ class MotionArrays(NamedTuple):
                 f"every scenario, expected {config.points} "
                 f"({config.prediction_steps_per_second} a second, none for the current time)"
             )
-        expected = MotionArrays(
+        expected = (
             (scenarios, groups, modes, members, config.points, 2),
             (scenarios, groups, modes),
             (scenarios, agents, config.track_steps, STATE_COLUMNS),
@@ -66,7 +68,7 @@ class MotionArrays(NamedTuple):
             self.object_type,
         )
 
-    def counted(self) -> Any:
+    def counted(self) -> Field | np.ndarray:
         """Which modes exist, [B, M, K]."""
         if self.mode_valid is None:
             return np.ones(self.prediction_score.shape, bool)
@@ -78,16 +80,18 @@ def _flags(mask: Any) -> Any:
     return mask if mask.dtype == bool else mask > 0
 
 
-def scenario_names(arrays: MotionArrays, scenario_id: Any, object_id: Any) -> list[Any]:
+def scenario_names(
+    arrays: MotionArrays, scenario_id: ArrayLike | None, object_id: ArrayLike | None
+) -> list[object]:
     """Checks that ids are unique, and returns what to call each scenario in a message."""
     scenarios = len(arrays.object_type)
-    names = np.arange(scenarios) if scenario_id is None else np.asarray(scenario_id)
+    names = np.arange(scenarios) if scenario_id is None else to_numpy(scenario_id)
     if names.shape != (scenarios,):
         raise InputError(f"scenario_id has shape {names.shape}, expected {(scenarios,)}")
     if repeated := _repeated(names):
         raise InputError(f"scenario_id holds scenario {repeated[0]!r} more than once")
     if object_id is not None:
-        ids, shape = np.asarray(object_id), arrays.object_type.shape
+        ids, shape = to_numpy(object_id), arrays.object_type.shape
         if ids.shape != shape:
             raise InputError(f"object_id has shape {ids.shape}, expected {shape}")
         for name, row, valid in zip(names.tolist(), ids, arrays.ground_truth_is_valid, strict=True):
@@ -96,7 +100,7 @@ def scenario_names(arrays: MotionArrays, scenario_id: Any, object_id: Any) -> li
     return list(names.tolist())
 
 
-def _repeated(ids: np.ndarray) -> list[Any]:
+def _repeated(ids: np.ndarray) -> list[object]:
     items = ids.tolist()
     if len(set(items)) == len(items):
         return []

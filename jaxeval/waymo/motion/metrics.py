@@ -6,15 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxeval.errors import InputError
-from jaxeval.waymo.motion.config import MotionConfig
+from jaxeval.metrics.inputs import as_array, narrowed
+from jaxeval.waymo.motion.config import MotionConfig, Settings
 from jaxeval.waymo.motion.groups import GroupScores, score_groups
 from jaxeval.waymo.motion.inputs import MotionArrays, scenario_names
 from jaxeval.waymo.motion.state import MotionState
 from jaxeval.waymo.motion.tables import Tables
-from jaxeval.waymo.motion.truth import POSITION, Truth
+from jaxeval.waymo.motion.truth import POSITION, STATES, Truth
 
 # Scenarios sent to the device at a time: enough to hide a dispatch, few enough to stay in cache.
 CHUNK_SCENARIOS = 64
@@ -29,10 +31,10 @@ def motion_metrics(
     prediction_ground_truth_indices: ArrayLike,
     prediction_ground_truth_indices_mask: ArrayLike,
     object_type: ArrayLike,
-    config: Any = None,
+    config: Settings = None,
     *,
     mode_valid: ArrayLike | None = None,
-    scenario_id: Any = None,
+    scenario_id: ArrayLike | None = None,
     object_id: ArrayLike | None = None,
 ) -> Tables:
     """Waymo's six motion metrics, from the arrays that the official op takes.
@@ -81,17 +83,18 @@ def motion_state(
     prediction_ground_truth_indices: ArrayLike,
     prediction_ground_truth_indices_mask: ArrayLike,
     object_type: ArrayLike,
-    config: Any = None,
+    config: Settings = None,
     *,
     mode_valid: ArrayLike | None = None,
-    scenario_id: Any = None,
+    scenario_id: ArrayLike | None = None,
     object_id: ArrayLike | None = None,
 ) -> MotionState:
     """Scores one batch, given as for `motion_metrics`, into a state that merges with others.
 
     It works under `jit`, `vmap`, `scan` and `shard_map`. There a bad index is reported by the
-    state's `compute`, and ids cannot be given. Eager calls check everything at once, recentre
-    float64 positions before narrowing them, and need little memory beyond their inputs.
+    state's `compute`, and ids cannot be given. Eager calls check indices at once, recentre
+    float64 positions before narrowing them, and need little memory beyond their inputs. `compute`
+    refuses positions whose type was too coarse for their errors, such as UTM in float32.
     """
     config = MotionConfig.of(config)
     given = (
@@ -105,8 +108,8 @@ def motion_state(
         mode_valid,
     )
     traced = any(isinstance(array, jax.core.Tracer) for array in given)
-    convert: Any = jnp.asarray if traced else np.asarray
-    arrays = MotionArrays(*(None if array is None else convert(array) for array in given))
+    convert: Any = (lambda array: jnp.asarray(as_array(array))) if traced else _on_host
+    arrays: MotionArrays = MotionArrays._make(None if array is None else convert(array) for array in given)
     arrays.check_shapes(config)
     if traced:
         if scenario_id is not None or object_id is not None:
@@ -116,12 +119,18 @@ def motion_state(
     return MotionState(_score_in_chunks(config, arrays, names), None, config)
 
 
+def _on_host(array: ArrayLike) -> np.ndarray:
+    return np.asarray(as_array(array))
+
+
 def _score_on_device(config: MotionConfig, arrays: MotionArrays) -> GroupScores:
     pred, score = arrays.prediction_trajectory, arrays.prediction_score
     return score_groups(config, pred, score, arrays.counted(), arrays.truth(config))
 
 
-def _score_in_chunks(config: MotionConfig, arrays: MotionArrays, names: list[Any]) -> tuple[GroupScores, ...]:
+def _score_in_chunks(
+    config: MotionConfig, arrays: MotionArrays, names: list[object]
+) -> tuple[GroupScores, ...]:
     """Cuts each chunk on the host while the device scores those before it."""
     if not names:
         return ()
@@ -134,7 +143,9 @@ def _score_in_chunks(config: MotionConfig, arrays: MotionArrays, names: list[Any
         truth = chunk.truth(config)
         if truth.bad_index.any():
             raise _bad_index(chunk, truth, names[rows])
-        pred, truth = _narrow(chunk.prediction_trajectory, truth)
+        pred = chunk.prediction_trajectory
+        if np.float64 in (pred.dtype, truth.future.dtype):
+            pred, truth = _recentred(pred, truth)
         inputs = (pred, chunk.prediction_score, chunk.counted(), truth)
         if missing := size - len(pred):
             inputs = jax.tree.map(lambda array, n=missing: _pad(array, n), inputs)
@@ -148,7 +159,7 @@ def _pad(array: np.ndarray, rows: int) -> np.ndarray:
     return np.concatenate([array, np.zeros((rows, *array.shape[1:]), array.dtype)])
 
 
-def _bad_index(chunk: MotionArrays, truth: Truth, names: list[Any]) -> InputError:
+def _bad_index(chunk: MotionArrays, truth: Truth, names: list[object]) -> InputError:
     scenario, group, member = np.argwhere(truth.bad_index)[0]
     index = chunk.prediction_ground_truth_indices[scenario, group, member]
     agents = chunk.object_type.shape[1]
@@ -159,20 +170,11 @@ def _bad_index(chunk: MotionArrays, truth: Truth, names: list[Any]) -> InputErro
     )
 
 
-def _narrow(pred: np.ndarray, truth: Truth) -> tuple[np.ndarray, Truth]:
-    """Moves float64 positions near the origin, where float32 holds them to micrometres."""
-    if np.float64 not in (pred.dtype, truth.future.dtype):
-        return pred, truth
-    # Each scenario's origin is the middle of where its predicted agents end, in whole metres.
-    usable = (truth.is_member & truth.future_valid.any(-1)).reshape(len(pred), -1)
-    positions = truth.last[..., POSITION].reshape(len(pred), -1, 2).astype(np.float64)
-    total = np.where(usable[..., None] & np.isfinite(positions), positions, 0).sum(1)
-    origin = np.round(total / np.maximum(usable.sum(1, keepdims=True), 1))
-
-    def moved(states: np.ndarray) -> np.ndarray:
-        shift = np.zeros((len(states), *[1] * (states.ndim - 2), states.shape[-1]))
-        shift[..., POSITION] = origin.reshape(*shift.shape[:-1], 2)
-        with np.errstate(over="ignore", invalid="ignore"):  # masked values may be anything
-            return np.subtract(states, shift, out=np.empty(states.shape, np.float32))
-
-    return moved(pred), truth.map_states(moved)
+def _recentred(pred: Array, truth: Truth) -> tuple[Array, Truth]:
+    """Moves each float64 scenario to where a predicted agent ends. Whole metres keep ties exact."""
+    ends = truth.last[..., POSITION]
+    usable = truth.is_member & truth.future_valid.any(-1) & np.isfinite(ends).all(-1)
+    pred, *states = narrowed(
+        [pred, *(getattr(truth, name) for name in STATES)], ends.round(), usable, own_axes=1, strict=True
+    )
+    return pred, truth._replace(**dict(zip(STATES, states, strict=True)))

@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxeval.errors import InputError
-from jaxeval.waymo.motion.config import MotionConfig
+from jaxeval.waymo.motion.config import MotionConfig, Settings
 from jaxeval.waymo.motion.groups import GroupScores
 from jaxeval.waymo.motion.tables import Tables, leaderboard_mean, tabulate
 
@@ -25,11 +25,11 @@ class MotionState:
     """
 
     parts: tuple[GroupScores, ...]
-    filled: Any  # groups written so far to a state of fixed capacity; None for one that grows
+    filled: Array | None  # groups written so far to a state of fixed capacity; None for one that grows
     config: MotionConfig = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def empty(cls, config: Any = None, *, capacity: int | None = None) -> "MotionState":
+    def empty(cls, config: Settings = None, *, capacity: int | None = None) -> "MotionState":
         """The identity of `merge`.
 
         Without `capacity` the state grows with each merge, so merge it outside `jit`. With room
@@ -74,7 +74,7 @@ class MotionState:
         groups = self.groups()
         return int((groups.non_finite & (groups.object_type > 0)).sum())
 
-    def groups(self) -> GroupScores:
+    def groups(self) -> GroupScores[np.ndarray]:
         """Every group's results on the host, along one axis, padding included."""
         if self.filled is not None and self._overflowed():
             raise InputError(
@@ -90,17 +90,22 @@ class MotionState:
                 f"In {groups.bad_index.sum()} groups, prediction_ground_truth_indices points to no "
                 "agent. Give the batch to motion_metrics, which names the scenario and the group"
             )
+        if coarse := (groups.coarse & (groups.object_type > 0)).sum():
+            raise InputError(
+                f"{coarse} groups are so far from the origin that their type cannot show their errors: "
+                "give float64 arrays outside jit, or recentre each scenario before it is narrowed"
+            )
         return groups
 
     @functools.cached_property
     def _tables(self) -> tuple[Tables, Tables]:
         return tabulate(self.groups())
 
-    def _overflowed(self) -> Any:
-        return (self.filled > self.parts[0].bucket.shape[-1]).any()
+    def _overflowed(self) -> Array:
+        return jnp.any(self.filled > self.parts[0].bucket.shape[-1])
 
 
-def _padding(groups: int, steps: int, modes: int) -> GroupScores:
+def _padding(groups: int, steps: int, modes: int) -> GroupScores[np.ndarray]:
     def zeros(dtype: type, *shape: int) -> np.ndarray:
         return np.zeros((groups, *shape), dtype)
 
@@ -108,6 +113,7 @@ def _padding(groups: int, steps: int, modes: int) -> GroupScores:
         object_type=zeros(np.int8),
         bucket=zeros(np.int8),
         bad_index=zeros(bool),
+        coarse=zeros(bool),
         non_finite=zeros(bool),
         min_ade=zeros(np.float32, steps),
         has_ade=zeros(bool, steps),
@@ -128,7 +134,7 @@ def _flat(part: GroupScores, modes: int) -> GroupScores:
     if (extra := modes - part.score.shape[-1]) == 0:
         return part
 
-    def widen(field: Any) -> Any:
+    def widen(field: Array) -> Array:
         return field.__array_namespace__().pad(field, [(0, 0)] * (field.ndim - 1) + [(0, extra)])
 
     by_mode = ("score", "counted", "matched", "is_true")
@@ -136,7 +142,7 @@ def _flat(part: GroupScores, modes: int) -> GroupScores:
 
 
 @jax.jit
-def _append(room: GroupScores, filled: Any, part: GroupScores) -> tuple[GroupScores, Any]:
+def _append(room: GroupScores, filled: Array, part: GroupScores) -> tuple[GroupScores, Array]:
     """Writes the groups of `part` that matter after the first `filled` rows of `room`."""
     part = _flat(part, room.score.shape[-1])
     keep = (part.object_type > 0) | part.bad_index

@@ -20,7 +20,7 @@ def group_values(groups: GroupScores) -> dict[str, tuple[np.ndarray, np.ndarray]
     }
 
 
-def tabulate(groups: GroupScores) -> tuple[Tables, Tables]:
+def tabulate(groups: GroupScores[np.ndarray]) -> tuple[Tables, Tables]:
     """Returns each metric's values and counts of groups, [3, S], for host arrays of G groups."""
     shape = (len(OBJECT_TYPES), groups.min_ade.shape[-1])
     values = {name: np.full(shape, np.nan) for name in MEANS + PRECISIONS}
@@ -58,12 +58,12 @@ def average_precision(true_scores: np.ndarray, false_scores: np.ndarray, groups:
     return float(np.maximum.accumulate(found / (found + ahead)).sum() / groups)
 
 
-def _select(groups: GroupScores, keep: np.ndarray) -> GroupScores:
+def _select(groups: GroupScores[np.ndarray], keep: np.ndarray) -> GroupScores:
     rows = np.flatnonzero(keep)
     return GroupScores(*(field.take(rows, axis=0) for field in groups))
 
 
-def _pool(groups: GroupScores, bucket: Shape) -> tuple[np.ndarray, np.ndarray]:
+def _pool(groups: GroupScores[np.ndarray], bucket: Shape) -> tuple[np.ndarray, np.ndarray]:
     """One bucket's plain and soft average precision [2, S], 0 where its size [S] is 0."""
     rows = np.flatnonzero(groups.bucket == bucket.value)
     score, counted, defined, matched, is_true = (

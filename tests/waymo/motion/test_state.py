@@ -11,6 +11,7 @@ from tests.waymo.helpers import (
     INDICES,
     PRED,
     SCORE,
+    TRACKS,
     assert_tables,
     rough_arrays,
     rows,
@@ -96,3 +97,22 @@ def test_a_bad_index_under_jit_is_reported_by_compute():
     for merged in (state, MotionState.empty(capacity=48).merge(state)):
         with pytest.raises(InputError, match="points to no agent"):
             merged.compute()
+
+
+def test_positions_too_coarse_under_jit_are_refused():
+    def moved(origin):
+        arrays = straight_road()
+        tracks = arrays[TRACKS] + [*origin, 0, 0, 0, 0, 0]
+        return arrays | {PRED: arrays[PRED] + np.add(origin, [0, 0.05]), TRACKS: tracks}
+
+    utm, city = moved([500_000.0, 5_400_000.0]), moved([-9000.0, 4000.0])
+    assert motion_metrics(**utm)["min_ade"][0] == pytest.approx(0.05, abs=1e-5)
+    assert step(**city).compute()["min_ade"][0] == pytest.approx(0.05, abs=1e-3)
+    with pytest.raises(InputError, match="recentre"):
+        step(**utm).compute()
+
+
+def test_tensors_with_a_gradient_or_in_bfloat16():
+    torch, arrays = pytest.importorskip("torch"), straight_road()
+    pred, score = torch.tensor(arrays[PRED], requires_grad=True), torch.tensor(arrays[SCORE]).bfloat16()
+    assert_tables(motion_metrics(**arrays | {PRED: pred, SCORE: score}), motion_metrics(**arrays))
