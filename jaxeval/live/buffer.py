@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -184,7 +184,7 @@ class SlidingBuffer:
         frame = _History(position, jnp.zeros((agents, 2)) if remainder is None else remainder, track, heading)
         return _push(self, frame, 0 if detections.dropped is None else as_array(detections.dropped), limit)
 
-    def hold(self, forecast: Forecast | ArrayLike) -> "SlidingBuffer":
+    def hold(self, forecast: object) -> "SlidingBuffer":
         """Keeps what the predictor returned for `observed`. A frame with no forecast is not scored."""
         forecast = as_forecast(forecast, (1, self._awaited.shape[1]), self._settings.pred_len)
         for name, given, held in zip(Forecast._fields, forecast, self._forecasts, strict=True):
@@ -199,7 +199,7 @@ class SlidingBuffer:
     ) -> "SlidingBuffer":
         """`push`, then `hold` of the predictor's forecast."""
         pushed = self.push(detections)
-        return pushed.hold(predictor(pushed.observed, self._settings.pred_len, key))
+        return pushed.hold(predictor(pushed.observed, self._settings.pred_len, cast(Array, key)))
 
     def to_world(self, positions: ArrayLike) -> np.ndarray:
         """`[..., 2]` positions in the frame of `observed`, in the stream's own coordinates as float64."""

@@ -186,7 +186,9 @@ def test_mixture_cannot_change_mode_between_steps():
 def test_mixture_is_nan_for_a_bad_component_even_of_no_weight():
     pred, scales = np.zeros((4, 2, 1, 2)), np.ones((4, 2, 1, 2))
     pred[1, 1], scales[2, 1], scales[3, 1] = np.inf, 0, -1
-    nll = jax.jit(jaxeval.mixture_nll)(pred, np.zeros((4, 1, 2)), scales=scales, probs=[[1.0, 0.0]] * 4)
+    nll = jax.jit(jaxeval.mixture_nll)(
+        pred, np.zeros((4, 1, 2)), scales=scales, probs=np.array([[1.0, 0.0]] * 4)
+    )
     np.testing.assert_allclose(nll.value, [np.log(2 * np.pi), np.nan, np.nan, np.nan], rtol=1e-6)
 
 
