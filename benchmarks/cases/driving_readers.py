@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Case, SelfTimed, Settings
+from jaxeval import nuscenes
 from jaxeval.av1 import scenes as av1
 from jaxeval.data.scenes import Role, Source
-from jaxeval.nuscenes import scenes as nuscenes
 from jaxeval.nuscenes.splits import scene_names
 
 _SEQUENCES = {"small": 32, "validation": 39_472}

@@ -1,6 +1,6 @@
-"""The nuScenes prediction challenge: its ground truth and its submissions."""
+"""The nuScenes prediction challenge: its tables and its submissions."""
 
-from jaxeval.nuscenes.ground_truth import read
+from jaxeval.nuscenes.scenes import read
 from jaxeval.nuscenes.submissions import read_predictions, write_submission
 
 __all__ = ["read", "read_predictions", "write_submission"]

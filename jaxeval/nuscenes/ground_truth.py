@@ -10,18 +10,18 @@ from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
 from jaxeval.nuscenes.json_files import as_array, load_json
 
 PRED_LEN, DT = 12, 0.5
+FILE_NAME = "ground_truth.json"
+VERSION = "nuScenes prediction challenge"
 CREDIT = "Data: nuScenes by Caesar et al. (CVPR 2020), Motional, for non-commercial use."
 NO_MAPS = "OffRoadRate needs the maps and is not computed."
 
 
-def read(data: Path | None) -> Source:
+def read(data: Path) -> Source:
     """Ground truth from a JSON object that maps "<instance>_<sample>" to 12 global (x, y) points.
 
     Each sample is a scene. The file holds no history, so it serves to score files and not to run predictors.
     """
-    if data is None:
-        raise InputError('nuscenes needs data: a JSON file that maps "<instance>_<sample>" to 12 points')
-    path = Path(data) / "ground_truth.json" if Path(data).is_dir() else Path(data)
+    path = data / FILE_NAME if data.is_dir() else data
     truth = load_json(path)
     if not isinstance(truth, dict) or not truth:
         raise InputError(f'{path} must be a JSON object that maps "<instance>_<sample>" to 12 points')
@@ -50,8 +50,5 @@ def read(data: Path | None) -> Source:
         position=position.astype(np.float32),
         valid=np.tile(np.arange(1 + PRED_LEN) > 0, (len(instances), 1)),
     )
-    info = Info(
-        "nuscenes", "nuScenes prediction challenge", "nuscenes", "nuscenes", 1, PRED_LEN, DT,
-        notes=(CREDIT, NO_MAPS),
-    )  # fmt: skip
+    info = Info("nuscenes", VERSION, "nuscenes", "nuscenes", 1, PRED_LEN, DT, notes=(CREDIT, NO_MAPS))
     return Source(info, [scenes], len(recording))

@@ -11,7 +11,7 @@ from jaxeval.data.scenarios import Window, to_scenes
 from jaxeval.data.scenes import Info, Scenes, Source
 from jaxeval.errors import InputError
 from jaxeval.nuscenes import ground_truth, splits, windows
-from jaxeval.nuscenes.ground_truth import CREDIT, DT, NO_MAPS, PRED_LEN
+from jaxeval.nuscenes.ground_truth import CREDIT, DT, NO_MAPS, PRED_LEN, VERSION
 from jaxeval.nuscenes.tables import Drive, read_drives
 from jaxeval.nuscenes.windows import OBS_LEN, PRESENT
 
@@ -32,13 +32,13 @@ def read(data: Path | None, *, split: str | None = None) -> Source:
             f"nuscenes needs data: the folder that holds maps and {splits.FULL} or {splits.MINI}"
         )
     data = Path(data)
-    if split is None and (data.is_file() or (data / "ground_truth.json").is_file()):
+    if split is None and (data.is_file() or (data / ground_truth.FILE_NAME).is_file()):
         return ground_truth.read(data)
     folder, split = splits.choose(data, split)
     listed = splits.listed_agents(folder.parent, split)
     info = Info(
         dataset="nuscenes",
-        version="nuScenes prediction challenge",
+        version=VERSION,
         protocol="nuscenes",
         windows="nuscenes",
         obs_len=OBS_LEN,
