@@ -27,6 +27,8 @@ from .data.store.dataset import Dataset as Dataset
 from .data.store.dataset import load as load
 from .data.unitraj import kalman_difficulty as kalman_difficulty
 from .data.unitraj import trajectory_type as trajectory_type
+from .drivable.edges import Drivable as Drivable
+from .drivable.edges import ring_edges as ring_edges
 from .errors import InputError as InputError
 from .evaluation.latency import latency as latency
 from .evaluation.loop import evaluate as evaluate
@@ -57,6 +59,7 @@ from .metrics.likelihood import kde_log_density as kde_log_density
 from .metrics.likelihood import kde_nll as kde_nll
 from .metrics.likelihood import mixture_nll as mixture_nll
 from .metrics.masked import Masked as Masked
+from .metrics.off_road import off_road as off_road
 from .protocols.protocol import Protocol as Protocol
 from .protocols.protocol import protocol as protocol
 from .protocols.tally import Tally as Tally

@@ -10,8 +10,10 @@ from jaxeval.errors import require
 
 PACKAGE = Path(jaxeval.__file__).parent
 _PLUMBING = {"arrays", "errors", "files", "limits", "progress", "registry", "kinematics", "version"}
+_PLUMBING |= {"drivable"}
 MAY_IMPORT = {
     "metrics": set(),
+    "drivable": set(),
     "data": set(),
     "results": set(),
     "losses": {"metrics"},

@@ -13,7 +13,9 @@ def map_archive(random: np.random.Generator, centre: np.ndarray, lanes: int | No
     """20 to 100 curved lanes with 2 to 8 points a side, 5 crossings and 3 clockwise areas of 100 vertices."""
 
     def points(plane: np.ndarray) -> list[dict[str, float]]:
-        xyz = np.stack([plane.real + centre[0], plane.imag + centre[1], random.normal(20, 0.1, len(plane))], 1)
+        xyz = np.stack(
+            [plane.real + centre[0], plane.imag + centre[1], random.normal(20, 0.1, len(plane))], 1
+        )
         return [dict(zip("xyz", point, strict=True)) for point in xyz.round(2).tolist()]
 
     def somewhere() -> complex:
