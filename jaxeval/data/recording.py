@@ -27,6 +27,7 @@ class Recording:
         time: `[R]` what the file's clock reads, if it has one beside its frames.
         unit: The unit that the file states, if any. Lengths have been converted from it to metres.
         resolution: The gap between neighbouring positions, if the file's type is narrower than float64.
+        size: `[R, 2]` the length and the width in the unit of the results, if any; 0 where unknown.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Recording:
     time: np.ndarray | None = None
     unit: str | None = None
     resolution: float = 0.0
+    size: np.ndarray | None = None
 
     @classmethod
     def from_rows(
@@ -57,6 +59,7 @@ class Recording:
         id_names: np.ndarray | None = None,
         frame_label: Callable[[np.ndarray], np.ndarray] = np.asarray,
         time: np.ndarray | None = None,
+        size: np.ndarray | None = None,
     ) -> "Recording":
         """Sorts and checks rows in any order. `where(i)` names row i in a message: "a.txt, line 7".
 
@@ -77,7 +80,7 @@ class Recording:
         frame, position = frame.astype(np.int64, copy=False), position.astype(float, copy=False)
         order = np.lexsort((frame, agent))
         rows = cls(name, 1, frame, agent, agent_names, position, heading, labels or {}, frame_label, time)
-        rows = rows.take(order)
+        rows = dataclasses.replace(rows, size=size).take(order)
 
         same_agent, steps = np.diff(rows.agent) == 0, np.diff(rows.frame)
         if len(repeats := np.flatnonzero(same_agent & (steps == 0))):
@@ -100,6 +103,7 @@ class Recording:
             position=np.ascontiguousarray(self.position[rows]),
             heading=None if self.heading is None else self.heading[rows],
             time=None if self.time is None else self.time[rows],
+            size=None if self.size is None else self.size[rows],
             labels={name: label[rows] for name, label in self.labels.items()},
         )
 

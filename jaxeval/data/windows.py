@@ -1,11 +1,13 @@
 """Cuts long recordings into scenes: one recording at one present frame."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxeval.data.agent_types import AgentType, types_of_labels
 from jaxeval.data.origins import scene_origins
 from jaxeval.data.plausibility import check_resolution, check_speed, check_unit, in_metres
 from jaxeval.data.recording import Recording
@@ -40,6 +42,12 @@ RULES = {
 }
 
 
+def asked_by_history(seen: np.ndarray, windows: str) -> np.ndarray:
+    """The `Role` of agents with these `[N, H]` observed steps, if their futures turn out to be whole."""
+    needed = RULES[windows].observed_steps or seen.shape[1]
+    return np.where(seen[:, -needed:].all(axis=1), Role.SCORED, Role.CONTEXT)
+
+
 def start_up_steps(seconds: float, dt: float) -> int:
     """The first step at least `seconds` after step 0."""
     return int(np.ceil(seconds / dt - 1e-9))
@@ -58,12 +66,14 @@ def windowed(
     obs_len: int = 8,
     pred_len: int = 12,
     unit: str | None = None,
+    agent_type: AgentType = AgentType.UNKNOWN,
     **info: Any,
 ) -> Source:
     """The scenes of each table row's recordings. `info` holds the remaining fields of `Info`.
 
     `unit` is that of the positions, which become metres unless it is "px". Without it they are taken as
     metres, or as their file states, and are refused if the agents' speeds rule that out.
+    `agent_type` is that of every agent, unless the recordings have a slice called `type`.
     """
     if windows not in RULES:
         raise InputError(f"unknown windows {windows!r}: choose from {', '.join(RULES)}")
@@ -83,7 +93,7 @@ def windowed(
         if unit is None and described.unit == "m":
             check_speed(recording, described.dt, described.slices.get("type", ()))
 
-    cuts = {name: [_Cut(recording, described) for recording in rows[name]] for name in rows}
+    cuts = {name: [_Cut(recording, described, agent_type) for recording in rows[name]] for name in rows}
     for name, row_cuts in cuts.items():
         if not any(len(cut.present_frames) for cut in row_cuts):
             longest = max((cut.longest_run for cut in row_cuts), default=0)
@@ -94,6 +104,11 @@ def windowed(
     if len({recording.heading is None for recording in recordings}) > 1:
         bare = next(recording.name for recording in recordings if recording.heading is None)
         raise InputError(f"{bare} has no heading, but other recordings do: give it in all or in none")
+    if any(recording.size is not None for recording in recordings):
+        for cut in itertools.chain(*cuts.values()):
+            if cut.recording.size is None:
+                unknown = np.zeros((len(cut.recording.frame), 2), np.float32)
+                cut.recording = dataclasses.replace(cut.recording, size=unknown)
     dtypes = {
         "recording": np.array([recording.name for recording in recordings]).dtype,
         "frame": np.result_type(
@@ -124,8 +139,8 @@ class _Cut:
     a window is a run of slots, and memory follows the rows however far apart their frames are.
     """
 
-    def __init__(self, recording: Recording, info: Info) -> None:
-        self.recording, self.info = recording, info
+    def __init__(self, recording: Recording, info: Info, agent_type: AgentType) -> None:
+        self.recording, self.info, self.agent_type = recording, info, agent_type
         rule, frame, stride = RULES[info.windows], recording.frame, recording.stride
         reach = max(info.obs_len, info.pred_len + 1)
 
@@ -182,6 +197,9 @@ class _Cut:
         points = np.take(recording.position.view(np.complex128)[:, 0], rows)
         points -= np.repeat(origin.view(np.complex128), counts, axis=0)
         position = np.where(valid, points, 0).astype(np.complex64).view(np.float32)
+        agent_type = np.full(len(present), self.agent_type, np.int8)
+        if "type" in self.info.slices:
+            agent_type = types_of_labels(self.info.slices["type"], recording.labels["type"][present])
         return Scenes(
             recording=np.full(len(scenes), recording.name, dtypes["recording"]),
             frame=recording.frame_label(self.present_frames[scenes]).astype(dtypes["frame"]),
@@ -194,4 +212,7 @@ class _Cut:
             valid=valid,
             heading=None if recording.heading is None else np.where(valid, recording.heading[rows], 0),
             extras={name: label[present] for name, label in recording.labels.items()},
+            agent_type=agent_type,
+            size=None if recording.size is None else recording.size[present],
+            asked=asked_by_history(valid[:, :obs_len], self.info.windows),
         )

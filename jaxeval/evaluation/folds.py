@@ -54,7 +54,8 @@ def check_held_out(models: Mapping[str, OneModel], info: Info, trained_on: RowNa
             )
         # Data with no split holds every part of its recordings, the training part too.
         whole = [info.dataset] if info.options.get("split") == "all" else []
-        _check_row([row, *whole], stated or (), info.rows)
+        fold = [info.options["test_scene"]] if info.options.get("test_scene") else []
+        _check_row([row, *fold, *whole], stated or (), info.rows)
         if given and len(folds) > 1 and not set(given) & set(info.rows):
             raise InputError(
                 f"trained_on names {given[0]}, which is none of the rows {', '.join(info.rows)}: "

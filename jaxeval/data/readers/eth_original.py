@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from jaxeval.data.agent_types import AgentType
 from jaxeval.data.readers.releases import Release, find_files, fixed_rate_recording, version_of
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
@@ -47,6 +48,7 @@ def read(
         windows=windows,
         obs_len=obs_len,
         pred_len=pred_len,
+        agent_type=AgentType.PEDESTRIAN,
         dataset="eth_original",
         version=version_of("original ETH obsmat", others),
         dt=DT,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from jaxeval.data.agent_types import AgentType
 from jaxeval.data.discovery import Found, named, search
 from jaxeval.data.readers.download import fetch
 from jaxeval.data.readers.releases import Release, fixed_rate_recording, version_of
@@ -87,7 +88,12 @@ def read(
     if not files.path.is_dir():
         if test_scene is not None:
             raise InputError(f"{data} is one recording, and a fold needs the folder of all eight")
-        rows = {"all": [files.read(files.path, Path(unpacked_name(files.path.name)).stem)]}
+        name = Path(unpacked_name(files.path.name)).stem
+        rows = {"all": [files.read(files.path, name)]}
+        # The fold that it is the test of, so that a model that was trained on it is refused.
+        test_scene = next(
+            (row for row, names in TEST_RECORDINGS.items() if name.lower() in (row, *names)), None
+        )
     elif test_scene is None or split == "test":
         rows = files.test_sets([test_scene] if test_scene else TEST_RECORDINGS)
     else:
@@ -99,6 +105,7 @@ def read(
         windows=windows,
         obs_len=obs_len,
         pred_len=pred_len,
+        agent_type=AgentType.PEDESTRIAN,
         dataset="eth_ucy",
         version=files.version(),
         dt=DT,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxeval.data.agent_types import AgentType
 from jaxeval.data.readers.download import fetch
 from jaxeval.data.readers.releases import Release, find_files, version_of
 from jaxeval.data.recording import Recording
@@ -67,6 +68,7 @@ def read(
         windows=windows,
         obs_len=obs_len,
         pred_len=pred_len,
+        agent_type=AgentType.PEDESTRIAN,
         dataset="lcas",
         version=version,
         dt=DT,

@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+from jaxeval.data.agent_types import AgentType
 from jaxeval.data.readers import eth_ucy, lcas
 from jaxeval.data.scenes import Source
 from jaxeval.data.windows import windowed
@@ -38,6 +39,7 @@ def read(
         windows=windows,
         obs_len=obs_len,
         pred_len=pred_len,
+        agent_type=AgentType.PEDESTRIAN,
         dataset="pedestrians",
         version=f"{outdoors.version()}; {lcas_version}",
         dt=eth_ucy.DT,

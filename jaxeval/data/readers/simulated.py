@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxeval.data.agent_types import AgentType
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
 from jaxeval.data.windows import windowed
@@ -34,6 +35,7 @@ def read(
         windows=windows,
         obs_len=obs_len,
         pred_len=pred_len,
+        agent_type=AgentType.PEDESTRIAN,
         dataset="simulated",
         version="simulated crowd",
         dt=DT,

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxeval.data.plausibility import check_strides, check_unit
 from jaxeval.data.readers.track_files import find_tables
-from jaxeval.data.recording import Recording, check_every
+from jaxeval.data.recording import MAX_COORDINATE, Recording, check_every
 from jaxeval.data.scenes import Source
 from jaxeval.data.tables.clock import IGNORE_THE_CLOCK, TIME_NAMES, Step, seconds_between_samples
 from jaxeval.data.tables.columns import Schema
@@ -18,6 +18,7 @@ from jaxeval.data.tables.sources import read_table
 from jaxeval.data.tables.table import Table, folded
 from jaxeval.data.tables.text_files import unpacked_name
 from jaxeval.data.tables.time_grid import recordings_of
+from jaxeval.data.tables.units import METRES
 from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
@@ -36,11 +37,14 @@ SCHEMA = Schema(
         "type": "class label category agent_type object_type",
         "recording": f"recording_id scene scene_id scenario scenario_id sequence video | {_CASES}",
         "case": _CASES,
+        "length": "agent_length object_length vehicle_length v_length",
+        "width": "agent_width object_width vehicle_width v_width",
     },
     required=("frame|time", "id", "x", "y"),
     by_position=("frame id x y",),
     text=("id", "type", "recording", "case"),
     choosable=True,
+    lenient=("length", "width"),
 )
 _OTHER_DT = f"Leave --dt out or mend it; to keep fewer samples, use --every. {IGNORE_THE_CLOCK}"
 
@@ -90,7 +94,7 @@ def read(
         table = read_table(source, SCHEMA, columns)
         name = functools.partial(_recording_name, stem, in_folder=in_folder)
         for recording, step in recordings_of(
-            table, name, heading=heading_of(table), labels=types.labels(table)
+            table, name, heading=heading_of(table), labels=types.labels(table), size=_size_of(table, unit)
         ):
             recordings.append(recording.thinned(every) if every > 1 else recording)
             steps.append(step)
@@ -119,6 +123,17 @@ def read(
 
 def _recording_name(stem: str, value: str | None, *, in_folder: bool) -> str:
     return stem if value is None else f"{stem}/{value}" if in_folder else value
+
+
+def _size_of(table: Table, unit: str | None) -> np.ndarray | None:
+    """Lengths and widths, in the unit of the positions unless their header states another."""
+    if "length" not in table or "width" not in table:
+        return None
+    scale = METRES.get(unit or "m", 1.0)
+    size = np.stack(
+        [table.numbers[f] * (1 if f in table.units else scale) for f in ("length", "width")], axis=1
+    )
+    return np.where((size > 0) & (size < MAX_COORDINATE), size, 0).astype(np.float32)
 
 
 def heading_of(table: Table) -> np.ndarray | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxeval.data.agent_types import AgentType
 from jaxeval.data.plausibility import check_unit, usual_step
 from jaxeval.data.readers.releases import find_files
 from jaxeval.data.recording import MAX_COORDINATE, Recording, check_every
@@ -55,6 +56,7 @@ def read(
         windows=windows,
         obs_len=obs_len,
         pred_len=pred_len,
+        agent_type=AgentType.PEDESTRIAN,
         dataset="ucy_original",
         version="original UCY splines",
         dt=every / FRAMES_PER_SECOND,

@@ -13,6 +13,7 @@ from jaxeval.data.scenes import Info, Role, Scenes, Source
 from jaxeval.data.store.arrays import DamagedFileError
 from jaxeval.data.store.digests import Digests
 from jaxeval.data.store.manifest import MANIFEST
+from jaxeval.data.windows import RULES, asked_by_history
 
 Fields = Mapping[str, Any]  # a manifest's JSON values
 
@@ -87,6 +88,9 @@ def _scenes_1(buckets: list[dict[str, np.ndarray]], info: Info) -> Scenes:
     agent_type = np.full(len(role), AgentType.PEDESTRIAN if info.dataset in _PEDESTRIANS_1 else 0)
     for name in info.slices.keys() & {"type", "agent_type"}:
         agent_type = types_of_labels(info.slices[name], agents[name])
+    asked = role if info.dataset in ("av2", "nuscenes", "trajnetpp", "waymo") else None
+    if asked is None and info.windows in RULES:
+        asked = asked_by_history(agents["valid"], info.windows)
     return Scenes(
         recording=scenes["recording"][order],
         frame=scenes["frame"][order],
@@ -102,7 +106,7 @@ def _scenes_1(buckets: list[dict[str, np.ndarray]], info: Info) -> Scenes:
         extras=agents,
         agent_type=agent_type,
         size=np.maximum(agents["current_state"][:, 2:4], 0) if "current_state" in agents else None,
-        asked=role if info.dataset in ("av2", "nuscenes", "trajnetpp", "waymo") else None,
+        asked=asked,
     )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from jaxeval.data.tables.units import spellings, words_of
 from jaxeval.errors import InputError
@@ -22,6 +22,7 @@ class Schema:
         required: The fields that must be there. "frame|time" needs either.
         by_position: The fields in order, for each width that a table with no header may have. "-" is unread.
         text: The fields that hold labels. The others hold numbers.
+        lenient: Fields that the table can do without, so that a cell that is no number counts as empty.
         choosable: Whether its reader has a `columns` option, which messages then suggest.
     """
 
@@ -30,6 +31,7 @@ class Schema:
     by_position: tuple[str, ...]
     text: tuple[str, ...] = ()
     choosable: bool = False
+    lenient: tuple[str, ...] = ()
 
     def parse(self, columns: str | Chosen | None) -> Chosen:
         """The user's choice, from a mapping or from text such as "frame=t,id=track,x=0,heading="."""
@@ -97,6 +99,10 @@ class Schema:
             if found.keys().isdisjoint(fields.split("|"))
         ]
 
+    def spare(self, fields: Collection[str]) -> set[str]:
+        """Those of these fields that need not be readable. Beside frames, a clock is only a check."""
+        return {*self.lenient, *(["time"] if "frame" in fields else [])}.intersection(fields)
+
     def by_name(self, header: Sequence[str], chosen: Chosen, place: str) -> dict[str, int]:
         """Each field's column under this header."""
         found = self.matches(header, chosen)
@@ -106,8 +112,8 @@ class Schema:
                 f"{place}: no column for {', '.join(missing)} among {', '.join(header)[:200]}. "
                 f"Rename the columns{remedy}"
             )
-        if "frame" in found and "time" in found:
-            found["time"] = found["time"][:1]  # any clock serves to check the frames
+        for field in self.spare(found):
+            found[field] = found[field][:1]
         for field, indices in found.items():
             if len(indices) > 1:
                 one, other = header[indices[0]], header[indices[1]]

@@ -84,8 +84,7 @@ def _table(
     arrays = {field: _array(column) for field, column in columns.items() if field not in schema.text}
     numbers = {}
     for field, values in arrays.items():
-        # Beside frames, a time that cannot be read is only a clock that says nothing.
-        with contextlib.suppress(*([InputError] if field == "time" and "frame" in arrays else [])):
+        with contextlib.suppress(*([InputError] if field in schema.spare(arrays) else [])):
             numbers[field] = _numbers(values, field, source)
     if "time" in numbers and (arrays["time"].dtype.kind in "Mm" or hasattr(arrays["time"][0], "timestamp")):
         units = {**units, "time": "s"}

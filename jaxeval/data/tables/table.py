@@ -68,7 +68,7 @@ class Table:
         if {"x", "y"} <= self.numbers.keys() and units.get("x", "m") != units.get("y", "m"):
             raise InputError(f"{self.source} does not state one unit for both x and y: mend its header")
         units = dict(units)
-        if "x" in units:  # a forecast's scales are in the unit of its positions
+        if "x" in units:  # sizes, and a forecast's scales, are in the unit of the positions
             units = {field: units["x"] for field in LENGTH_FIELDS if field in self.numbers} | units
         scales = {field: (METRES | RADIANS).get(unit, 1.0) for field, unit in units.items()}
         scaled = {field: self.numbers[field] * scale for field, scale in scales.items() if scale != 1}

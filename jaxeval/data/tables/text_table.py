@@ -44,6 +44,12 @@ def read_text_table(path: Path, schema: Schema, chosen: Chosen) -> Table:
     return parser.table()
 
 
+def _number_or_nan(cell: str) -> float:
+    with contextlib.suppress(ValueError):
+        return float(cell.replace(",", "."))
+    return np.nan
+
+
 class _Parser:
     def __init__(self, source: str, layout: TextLayout, schema: Schema) -> None:
         self.source, self.layout, self.next_line = source, layout, layout.skip + 1
@@ -58,8 +64,7 @@ class _Parser:
         self.marks: dict[str, tuple[int, str]] = {}
         self.comma_is_decimal = layout.separator == ";"
         self.has_dates = False
-        # Beside frames, a time that cannot be read is only a clock that says nothing.
-        self.spare = "time" if "frame" in layout.fields else None
+        self.spare = schema.spare(layout.fields)
 
     def add_regular(self, block: list[str]) -> bool:
         """Takes a block in which every line is a full row of plain numbers, or returns False."""
@@ -94,7 +99,7 @@ class _Parser:
                 self._add_labels(field, values.tolist())
                 continue
             self.parts[field].append(values.copy())
-            if field == self.spare or (field == "time" and self.has_dates):
+            if field in self.spare or (field == "time" and self.has_dates):
                 continue
             if "." not in self.marks and (fraction := np.abs(values - np.rint(values)) > 0).any():
                 self.marks["."] = int(lines[fraction.argmax()]), str(values[fraction.argmax()])
@@ -127,8 +132,9 @@ class _Parser:
             cells = [row[column] for row in rows]
             if field in self.code_of:
                 self._add_labels(field, cells)
-            elif field == self.spare:
-                self.parts[field].append(np.array(list(map(functools.cache(self._time), cells)), float))
+            elif field in self.spare:
+                parse = functools.cache(self._time if field == "time" else _number_or_nan)
+                self.parts[field].append(np.array(list(map(parse, cells)), float))
             else:
                 self.parts[field].append(self._numbers(field, cells, lines))
         self.lines.append(np.array(lines, np.int32))
@@ -157,11 +163,11 @@ class _Parser:
 
     def _time(self, cell: str) -> float:
         with contextlib.suppress(ValueError):
-            return float(cell.replace(",", ".") if self.spare else cell)
+            return float(cell.replace(",", ".") if "time" in self.spare else cell)
         try:
             seconds = date_in_seconds(cell)
         except ValueError:
-            if self.spare:
+            if "time" in self.spare:
                 return np.nan
             raise
         self.has_dates = True

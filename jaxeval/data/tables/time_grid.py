@@ -22,6 +22,7 @@ def recordings_of(
     *,
     heading: np.ndarray | None = None,
     labels: Mapping[str, np.ndarray] | None = None,
+    size: np.ndarray | None = None,
     strict_frames: bool = True,
 ) -> Iterator[tuple[Recording, Step]]:
     """Each recording of a table, with its step. Where it has both frames and times, the times win.
@@ -31,10 +32,11 @@ def recordings_of(
         name: Turns a value of the `recording` column, or None if there is none, into the recording's name.
         heading: `[R]` in radians.
         labels: `[R]` for each slice.
+        size: `[R, 2]` the length and the width.
         strict_frames: False breaks a track at a frame off its grid, where True refuses the table.
     """
     check_column_order(table)
-    grid = _Grid(table, heading, labels or {}, strict_frames)
+    grid = _Grid(table, heading, labels or {}, size, strict_frames)
     for value, rows in _groups(table):
         recording, step = grid.fit(name(value), rows, "frame" if "frame" in table.numbers else "time")
         check_spellings(recording)
@@ -45,10 +47,15 @@ class _Grid:
     """Fits any group of one table's rows."""
 
     def __init__(
-        self, table: Table, heading: np.ndarray | None, labels: Mapping[str, np.ndarray], strict_frames: bool
+        self,
+        table: Table,
+        heading: np.ndarray | None,
+        labels: Mapping[str, np.ndarray],
+        size: np.ndarray | None,
+        strict_frames: bool,
     ) -> None:
         self.table, self.heading, self.labels, self.strict_frames = table, heading, labels, strict_frames
-        self.position = table.points()
+        self.position, self.size = table.points(), size
         ids = table.named("id") if "id" in table.labels else None
         self.agent: np.ndarray = table.whole("id") if ids is None else ids.codes
         self.names: np.ndarray | None = None if ids is None else ids.names
@@ -73,6 +80,7 @@ class _Grid:
             where=where,
             heading=None if self.heading is None else self.heading[rows],
             labels={key: label[rows] for key, label in self.labels.items()},
+            size=None if self.size is None else self.size[rows],
             id_names=self.names,
             frame_label=np.asarray if distinct is None else _exact(distinct).take,
             time=table.numbers["time"][rows] if counted and self.has_spare_clock else None,

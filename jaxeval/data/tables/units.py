@@ -7,7 +7,7 @@ import unicodedata
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "in": 0.0254, "yd": 0.9144}
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0}
 RADIANS = {"rad": 1.0, "deg": math.pi / 180}
-LENGTH_FIELDS = ("x", "y", "scale_x", "scale_y")
+LENGTH_FIELDS = ("x", "y", "scale_x", "scale_y", "length", "width")
 _SPELLINGS = {
     "m": "meter meters metre metres",
     "cm": "centimeter centimeters centimetre centimetres",
