@@ -38,6 +38,10 @@ from .kinematics import backward_differences as backward_differences
 from .live.buffer import SlidingBuffer as SlidingBuffer
 from .live.detections import Detections as Detections
 from .live.detections import Slots as Slots
+from .maps.augmentation import Augmented as Augmented
+from .maps.augmentation import augment as augment
+from .maps.nearest import Polylines as Polylines
+from .maps.nearest import nearest_polylines as nearest_polylines
 from .metrics.collision import collisions as collisions
 from .metrics.collision import path_collision as path_collision
 from .metrics.densities import gaussian_log_density as gaussian_log_density

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -40,6 +39,7 @@ _STATE = ("position_x", "position_y", "velocity_x", "velocity_y", "heading")
 _LARGEST_VALUE = 1e30  # float32 holds it
 _ROLE_OF_CATEGORY = np.array([Role.CONTEXT, Role.CONTEXT, Role.SECONDARY, Role.SCORED])
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no bit
+_CACHED_ROWS = 2**14
 _EGO_ID = "AV"
 
 
@@ -95,8 +95,7 @@ def read_tracks(files: Sequence[str], *, future: bool, context: bool) -> tuple[S
     known = [OBJECT_TYPES.index(n if n in OBJECT_TYPES else "unknown") for n in np.strings.lower(type_names)]
     object_type = np.array(known, np.int8)[type_code]
     columns = [numbers(table[name].combine_chunks()) for name in ("timestep", *_STATE)]
-    id_hashes = np.array([zlib.crc32(name.encode()) for name in ids.tolist()], np.int64)
-    identity = (id_hashes << 16)[code] + (category << 8) + object_type
+    identity = _text_hashes(ids)[code] + (category << 8) + object_type
     content = _content([identity, *columns], np.searchsorted(file, np.arange(len(files))))
     file, category, code = file[rows], category[rows], code[rows]
     step, *state = (column[rows] for column in columns)
@@ -153,13 +152,21 @@ def read_tracks(files: Sequence[str], *, future: bool, context: bool) -> tuple[S
     return tracks, object_type
 
 
+def _text_hashes(texts: np.ndarray) -> np.ndarray:
+    """As int64. They do not depend on the array's width, since the padding is 0."""
+    characters = texts[:, None].view(np.uint32)
+    return (characters @ np.cumprod(np.full(characters.shape[1], _MIXER))).view(np.int64)
+
+
 def _content(columns: Sequence[np.ndarray], starts: np.ndarray) -> np.ndarray:
     """A hash of each file's rows, in any order. The columns hold 64 bits a row; `starts` are the files'."""
     mixed = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        mixed += column.view(np.uint64)
-        mixed *= _MIXER
-        mixed ^= mixed >> np.uint64(32)
+    for start in range(0, len(mixed), _CACHED_ROWS):
+        block = mixed[start : start + _CACHED_ROWS]
+        for column in columns:
+            block += column[start : start + _CACHED_ROWS].view(np.uint64)
+            block *= _MIXER
+            block ^= block >> np.uint64(32)
     return np.add.reduceat(mixed, starts)
 
 

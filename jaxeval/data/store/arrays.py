@@ -8,19 +8,31 @@ import io
 import math
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain, starmap
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
 
-from jaxeval.data.scenes import ragged_range
+from jaxeval.data.store import paging
 from jaxeval.errors import InputError
 
 _PAGE = 4096
 _PAGES_AT_ONCE = 1024
+_SMALL_FILE_PAGES = 64
+_DENSE_RUN_BYTES = 8 * _PAGE  # runs that lie closer than this are checked as one
 _CHECKSUM = np.dtype("<u8")
+_T = TypeVar("_T")
 Rows = slice | np.ndarray
+
+
+class Runs(NamedTuple):
+    """The rows from each start up to its stop."""
+
+    starts: np.ndarray
+    stops: np.ndarray
 
 
 class DamagedFileError(InputError):
@@ -50,10 +62,14 @@ class _Geometry:
         return -(-(len(self.header()) + self.shape[0] * self.row_bytes) // _PAGE)
 
 
-def _checksums(pages: np.ndarray, numbers: np.ndarray, salt: str) -> np.ndarray:
-    """For `[n, _PAGE]` bytes. The salt and the pages' numbers expose a sound page in the wrong place."""
-    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, pages), _CHECKSUM, len(pages))
-    return hashes ^ numbers.astype(_CHECKSUM) ^ np.uint64(xxhash.xxh3_64_intdigest(salt.encode()))
+def _salt_bits(salt: str) -> np.uint64:
+    return np.uint64(xxhash.xxh3_64_intdigest(salt.encode()))
+
+
+def _checksums(pages: Iterable[np.ndarray], numbers: np.ndarray, salt: np.uint64) -> np.ndarray:
+    """The salt and the pages' numbers expose a sound page in the wrong place."""
+    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, pages), _CHECKSUM, len(numbers))
+    return hashes ^ numbers.astype(_CHECKSUM) ^ salt
 
 
 class ArrayWriter:
@@ -84,7 +100,7 @@ class ArrayWriter:
                 file.seek(start * _PAGE)
                 content = np.frombuffer(file.read(len(numbers) * _PAGE), np.uint8).reshape(-1, _PAGE)
                 file.seek(0, os.SEEK_END)
-                file.write(_checksums(content, numbers, salt).data)
+                file.write(_checksums(content, numbers, _salt_bits(salt)).data)
 
     def _geometry(self) -> _Geometry:
         return _Geometry(self.dtype, (self.rows, *self.row_shape))
@@ -99,11 +115,13 @@ class StoredArray:
         """`on_damage` may raise a better explanation than that the file is damaged."""
         self._on_damage = on_damage
         geometry = _Geometry(dtype, shape)
-        self.path, self.dtype, self.shape, self._salt = path, dtype, shape, salt
+        self.path, self.dtype, self.shape, self._salt = path, dtype, shape, _salt_bits(salt)
         self._offset, self._row_bytes = len(geometry.header()), geometry.row_bytes
         self._pages = geometry.pages()
         self._stamp: tuple[int, ...] = ()
         self._unchecked: np.ndarray | None = None  # None once every page has passed
+        self._kept: np.ndarray | None = None  # the whole of a small array
+        self._next_row, self._was_on_disk = 0, True
         try:
             self._check_size(path.stat())
         except OSError as error:
@@ -111,62 +129,110 @@ class StoredArray:
 
     def read(self, rows: Rows = np.s_[:]) -> np.ndarray:
         """These rows. A slice is a view, which keeps the file mapped for as long as it lives."""
+        return self.use(rows, lambda array: rows_of(array, rows))
+
+    def use(self, rows: Rows | Runs, reader: Callable[[np.ndarray], _T]) -> _T:
+        """Calls `reader` with the whole array, of which it may read only these rows."""
         try:
-            return self._read(rows)
-        except DamagedFileError:
+            if self._kept is not None and _stamp(os.stat(self.path)) == self._stamp:
+                return reader(self._kept)
+            return self._use_file(rows, reader)
+        except (OSError, DamagedFileError) as error:
             self._on_damage()
+            if isinstance(error, OSError):
+                raise DamagedFileError(self.path, error.strerror) from error
             raise
 
-    def _read(self, rows: Rows) -> np.ndarray:
-        try:
-            descriptor = os.open(self.path, os.O_RDONLY)
-        except OSError as error:
-            raise DamagedFileError(self.path, error.strerror) from error
+    def _use_file(self, rows: Rows | Runs, reader: Callable[[np.ndarray], _T]) -> _T:
+        content = self._mapped()
+        if self._pages <= _SMALL_FILE_PAGES:
+            self._check(content, [(0, self._pages)])
+            self._kept = np.ndarray(self.shape, self.dtype, content[:], self._offset)
+            return reader(self._kept)
+        spans = self._spans(rows) if self._was_on_disk or self._unchecked is not None else []
+        disk_reads = paging.disk_reads()
+        if not self._continues(rows):
+            wanted = spans if self._was_on_disk else []
+            paging.fetch_only(content, [(first * _PAGE, end * _PAGE) for first, end in wanted])
+        result = reader(np.ndarray(self.shape, self.dtype, content, self._offset))
+        self._check(content, spans)  # afterwards, while the processor's cache still holds the pages
+        self._was_on_disk = paging.disk_reads() > disk_reads
+        return result
+
+    def _mapped(self) -> mmap.mmap:
+        """Anew for each read: a mapping that stayed open would keep every page it had touched."""
+        descriptor = os.open(self.path, os.O_RDONLY)
         try:
             status = os.fstat(descriptor)
             self._check_size(status)
-            # Mapped anew for each read: a mapping that stayed open would keep every page it had touched.
-            content = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+            if _stamp(status) != self._stamp:
+                self._unchecked, self._kept, self._stamp = np.ones(self._pages, bool), None, _stamp(status)
+            return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
         finally:
             os.close(descriptor)
-        if (stamp := (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)) != self._stamp:
-            self._unchecked, self._stamp = np.ones(self._pages, bool), stamp
-        if (unchecked := self._unchecked) is not None:
-            self._check(content, rows, unchecked)
-        array = np.ndarray(self.shape, self.dtype, content, self._offset)
-        return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
+
+    def _continues(self, rows: Rows | Runs) -> bool:
+        """Whether the file is being read in order."""
+        if not isinstance(rows, slice):
+            return False
+        expected = self._next_row
+        start, self._next_row, _ = rows.indices(self.shape[0])
+        return start == expected
 
     def _check_size(self, status: os.stat_result) -> None:
         if status.st_size != (expected := self._pages * (_PAGE + _CHECKSUM.itemsize)):
             raise DamagedFileError(self.path, f"it has {status.st_size:,} bytes, not {expected:,}")
 
-    def _check(self, content: mmap.mmap, rows: Rows, unchecked: np.ndarray) -> None:
-        numbers = self._pages_of(rows)
-        numbers = numbers[unchecked[numbers]]
-        if not len(numbers):
+    def _check(self, content: mmap.mmap, spans: list[tuple[int, int]]) -> None:
+        if (unchecked := self._unchecked) is None or not spans:
             return
         pages = np.ndarray((self._pages, _PAGE), np.uint8, content)
+        first, end = spans[0]
+        if len(spans) == 1 and unchecked[first + 1 : end].all() and end > first + 1:
+            numbers, chosen = np.arange(first, end), iter(pages[first:end])
+        else:
+            numbers = np.fromiter(chain(*starmap(range, spans)), np.intp)
+            numbers = numbers[unchecked[numbers]]
+            chosen = map(pages.__getitem__, numbers.tolist())
         stored = np.ndarray(self._pages, _CHECKSUM, content, pages.nbytes)[numbers]
-        is_one_run = numbers[-1] - numbers[0] + 1 == len(numbers)
-        chosen = pages[numbers[0] : numbers[-1] + 1] if is_one_run else pages[numbers]
-        if (wrong := _checksums(chosen, numbers, self._salt) != stored).any():
-            raise DamagedFileError(self.path, f"a checksum fails at byte {numbers[wrong][0] * _PAGE:,}")
+        found = _checksums(chosen, numbers, self._salt)
+        if found.tobytes() != stored.tobytes():
+            raise DamagedFileError(
+                self.path, f"a checksum fails at byte {numbers[found != stored][0] * _PAGE:,}"
+            )
         unchecked[numbers] = False
         if not unchecked[-1] and not unchecked.any():
             self._unchecked = None
 
-    def _pages_of(self, rows: Rows) -> np.ndarray:
-        """The ascending numbers of the pages that hold these rows, or of a few more."""
-        if self._pages <= _PAGES_AT_ONCE // 16:
-            return np.arange(self._pages)
+    def _spans(self, rows: Rows | Runs) -> list[tuple[int, int]]:
+        """Ranges of pages that hold these rows."""
         if isinstance(rows, slice):
-            return self._pages_between(*rows.indices(self.shape[0])[:2])
-        if len(rows) and (rows.max() - rows.min()) * self._row_bytes < len(rows) * _PAGE:
-            return self._pages_between(int(rows.min()), int(rows.max()) + 1)
-        starts = self._offset + rows.astype(np.int64) * self._row_bytes
-        first, last = starts // _PAGE, (starts + self._row_bytes - 1) // _PAGE
-        return np.unique(ragged_range(first, last - first + 1))
+            runs = [rows.indices(self.shape[0])[:2]]
+        else:
+            starts, stops = rows if isinstance(rows, Runs) else _as_runs(rows)
+            if (
+                len(starts)
+                and (stops.max() - starts.min()) * self._row_bytes < len(starts) * _DENSE_RUN_BYTES
+            ):
+                starts, stops = starts.min(keepdims=True), stops.max(keepdims=True)
+            runs = list(zip(starts.tolist(), stops.tolist(), strict=True))
+        offset, size = self._offset, self._row_bytes
+        return [
+            ((offset + start * size) // _PAGE, -(-(offset + stop * size) // _PAGE)) for start, stop in runs
+        ]
 
-    def _pages_between(self, start: int, stop: int) -> np.ndarray:
-        first_byte, end = (self._offset + row * self._row_bytes for row in (start, stop))
-        return np.arange(first_byte // _PAGE, -(-end // _PAGE))
+
+def rows_of(array: np.ndarray, rows: Rows) -> np.ndarray:
+    return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _as_runs(rows: np.ndarray) -> Runs:
+    if not len(rows):
+        return Runs(rows, rows)
+    rows = rows.astype(np.int64, copy=False)
+    last = np.flatnonzero(rows[1:] - rows[:-1] != 1)
+    return Runs(np.concatenate([rows[:1], rows[last + 1]]), np.concatenate([rows[last], rows[-1:]]) + 1)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxeval import registry
 from jaxeval.data.records import ProtocolRecord
 from jaxeval.data.scenes import Role, Source
-from jaxeval.data.store.batch import Batch
+from jaxeval.data.store.batch import Batch, without_none
 from jaxeval.data.store.folders import TemporaryFolder
 from jaxeval.data.store.manifest import (
     AGENT,
@@ -79,7 +79,8 @@ class Dataset:
             return [self[one] for one in chosen]
         batch = self._read(_chosen(self._parts, np.array([chosen])), self._widest_shape())
         names = ("observed", "target", "valid", "last_position", "index")
-        return {name: _first(getattr(batch, name)) for name in names}
+        item = {name: _first(getattr(batch, name)) for name in names}
+        return item | {"observed": without_none(item["observed"])}
 
     def __getstate__(self) -> dict[str, object]:
         # A worker process reads the folder but must not delete it.

@@ -10,13 +10,14 @@ import numpy as np
 
 from jaxeval.data.map_types import POLYLINE_POINTS
 from jaxeval.data.scenes import Role, ragged_range
-from jaxeval.data.store.arrays import Rows, StoredArray
+from jaxeval.data.store.arrays import Rows, Runs, StoredArray, rows_of
 from jaxeval.data.store.batch import Batch, Map, Observed, SceneId
 from jaxeval.data.store.manifest import AGENT, COUNT, EXTRA, GROUP, MAP, SCENE, SHARED, Manifest, read_fields
 from jaxeval.data.store.texts import CHARACTERS, SPANS, texts_of
 from jaxeval.errors import InputError
 
 _NAME_WIDTH = 64  # a multiple of this many characters, so that most data sets share one shape
+_LONG_RUN_BYTES = 2048  # from this size, copying scene by scene beats gathering and scattering rows
 
 
 class Bucket:
@@ -40,17 +41,13 @@ class Bucket:
         """These scenes' rows on an axis, or their agents of at least some role, such as "role_3"."""
         return self.column(COUNT + what)[scenes]
 
-    def rows(self, axis: str, scenes: np.ndarray) -> Rows:
-        """The rows of these scenes on an axis, as a slice where they lie together."""
-        is_one_run = (np.diff(scenes) == 1).all()
+    def runs(self, axis: str, scenes: np.ndarray) -> Runs:
+        """The rows of each of these scenes on an axis."""
         if axis == SCENE:
-            return np.s_[scenes[0] : scenes[-1] + 1] if is_one_run else scenes
+            return Runs(scenes, scenes + 1)
         if axis not in self._starts:
             self._starts[axis] = np.concatenate([[0], np.cumsum(self.count(axis), dtype=np.int64)])
-        starts = self._starts[axis]
-        if is_one_run:
-            return np.s_[starts[scenes[0]] : starts[scenes[-1] + 1]]
-        return ragged_range(starts[scenes], self.count(axis, scenes))
+        return Runs(self._starts[axis][scenes], self._starts[axis][scenes + 1])
 
 
 class Part(NamedTuple):
@@ -133,26 +130,60 @@ class StoreReader:
     def _padded(self, parts: Sequence[Part], shape: BatchShape, least_role: Role) -> dict[str, np.ndarray]:
         parts, arrays = [part for part in parts if len(part.scenes)], {}
         for axis, width in {SCENE: 1, **shape.rows}.items():
-            placed, first_scene = [], 0
+            placements, first_scene = [], 0
             for part in parts:
-                rows, counts = _rows_and_counts(part, axis, least_role)
-                places = ragged_range((first_scene + np.arange(len(counts))) * width, counts)
-                placed.append((part.bucket, rows, places))
-                first_scene += len(counts)
+                placements.append(_Placement(part, axis, least_role, first_scene, width))
+                first_scene += len(part.scenes)
             leading = (shape.scenes,) if axis == SCENE else (shape.scenes, width)
             for name, declared in self.manifest.arrays.items():
                 if declared.axis != axis or name.startswith(COUNT):
                     continue
-                pieces = [bucket.arrays[name].read(rows) for bucket, rows, _ in placed]
-                dtype = np.dtype(declared.dtype)
+                flat = np.zeros((shape.scenes * width, *declared.row_shape), declared.dtype)
+                for placement in placements:
+                    placement.copy(name, flat)
                 if declared.is_text:
-                    pieces = [self.texts(codes) for codes in pieces]
-                    dtype = np.result_type("U1", *pieces)
-                flat = np.zeros((shape.scenes * width, *declared.row_shape), dtype)
-                for piece, (_, _, places) in zip(pieces, placed, strict=True):
-                    flat[places] = piece
+                    filled = np.concatenate([np.empty(0, np.intp), *(each.places for each in placements)])
+                    texts = self.texts(flat[filled]) if len(filled) else np.empty((0, *flat.shape[1:]), "U1")
+                    flat = np.zeros(flat.shape, np.result_type("U1", texts))
+                    flat[filled] = texts
                 arrays[name] = flat.reshape(*leading, *declared.row_shape)
         return arrays
+
+
+class _Placement:
+    """A part's rows on one axis, and their places among a batch's, where each scene has `width` rows."""
+
+    def __init__(self, part: Part, axis: str, least_role: Role, first_scene: int, width: int) -> None:
+        self._bucket, scenes = part
+        starts, stops = runs = self._bucket.runs(axis, scenes)
+        counts, is_one_run = stops - starts, (starts[1:] == stops[:-1]).all()
+        self._rows: Rows = np.s_[starts[0] : stops[-1]] if is_one_run else ragged_range(starts, counts)
+        self._runs = None if is_one_run else runs
+        if axis == AGENT and least_role != Role.CONTEXT:
+            kept = np.flatnonzero(self._bucket.arrays["role"].read(self._rows) >= least_role)
+            self._rows = self._rows.start + kept if isinstance(self._rows, slice) else self._rows[kept]
+            self._runs, counts = None, self._bucket.count(f"role_{least_role}", scenes)
+        self._first_places = (first_scene + np.arange(len(scenes))) * width
+        self.places = ragged_range(self._first_places, counts)
+
+    def copy(self, name: str, flat: np.ndarray) -> None:
+        """Places the array's rows in `flat`."""
+        stored, size = self._bucket.arrays[name], len(self.places) * flat[0].nbytes
+        if self._runs is not None and size > len(self._first_places) * _LONG_RUN_BYTES:
+            stored.use(self._runs, functools.partial(self._copy_scenes, self._runs, flat))
+        elif size:
+            stored.use(self._rows, functools.partial(self._copy_rows, flat))
+
+    def _copy_scenes(self, runs: Runs, flat: np.ndarray, array: np.ndarray) -> None:
+        for place, start, stop in zip(*(each.tolist() for each in (self._first_places, *runs)), strict=True):
+            flat[place : place + stop - start] = array[start:stop]
+
+    def _copy_rows(self, flat: np.ndarray, array: np.ndarray) -> None:
+        rows = rows_of(array, self._rows)
+        if flat.ndim > 1:  # as single items, rows are placed several times faster
+            item = np.dtype((np.void, flat[0].nbytes))
+            flat, rows = flat.reshape(-1).view(item), rows.reshape(-1).view(item)
+        flat[self.places] = rows
 
 
 def _whole_map(stored: Mapping[str, np.ndarray], scenes: int, obs_len: int) -> Map:
@@ -184,18 +215,6 @@ def _whole_map(stored: Mapping[str, np.ndarray], scenes: int, obs_len: int) -> M
 def _check_not_replaced(folder: Path, manifest: Manifest) -> None:
     if (read_fields(folder) or {}).get("digests") not in (None, manifest.digests):
         raise InputError(f"{folder} was prepared again while it was open: load it again") from None
-
-
-def _rows_and_counts(part: Part, axis: str, least_role: Role) -> tuple[Rows, np.ndarray]:
-    bucket, scenes = part
-    rows = bucket.rows(axis, scenes)
-    if axis == SCENE:
-        return rows, np.ones(len(scenes), np.int64)
-    if axis != AGENT or least_role == Role.CONTEXT:
-        return rows, bucket.count(axis, scenes)
-    kept = np.flatnonzero(bucket.arrays["role"].read(rows) >= least_role)
-    rows = rows.start + kept if isinstance(rows, slice) else rows[kept]
-    return rows, bucket.count(f"role_{least_role}", scenes)
 
 
 def _with_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -43,12 +43,15 @@ def read_columns(
     """These columns, with no empty cell if `filled`. Text stays dictionary-encoded, as the file has it."""
     parquet, columns = arrow().parquet, [*text, *others]
     with _opened(path) as file:
-        metadata = parquet.read_metadata(file)
+        try:
+            reader = parquet.ParquetFile(file, read_dictionary=text, pre_buffer=False)
+        except KeyError:  # a column is missing, which is reported below
+            reader = parquet.ParquetFile(file)
+        metadata = reader.metadata
         check_limit(metadata.num_rows, max_rows, f"rows in {path}")
-        _check_columns(metadata.schema.to_arrow_schema(), columns, path, kind)
+        _check_columns(reader.schema_arrow, columns, path, kind)
         if not metadata.num_rows:
             raise InputError(f"{path} has no rows")
-        reader = parquet.ParquetFile(file, metadata=metadata, read_dictionary=text, pre_buffer=False)
         table = reader.read(columns, use_threads=metadata.num_rows > _THREADED_ROWS)
     if not filled:
         return table

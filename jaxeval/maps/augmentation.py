@@ -1,0 +1,114 @@
+"""Mirrors, turns and scales whole scenes, maps included."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxeval.data.store.batch import Map, Observed
+
+
+class Augmented(NamedTuple):
+    """What `augment` was given, moved. What it was not given is None."""
+
+    observed: Observed
+    target: jax.Array | None
+    target_heading: jax.Array | None
+
+
+def augment(
+    observed: Observed,
+    target: ArrayLike | None = None,
+    target_heading: ArrayLike | None = None,
+    *,
+    mirror: ArrayLike = False,
+    angle: ArrayLike = 0.0,
+    scale: ArrayLike = 1.0,
+) -> Augmented:
+    """Each scene mirrored, then turned and scaled about its origin. Invalid observed entries stay 0.
+
+    Args:
+        observed: With any leading axes, `*scenes`.
+        target: `[*scenes, ..., 2]`, such as the true future or a forecast.
+        target_heading: `[*scenes, ...]`.
+        mirror: `[*scenes]`, or one value for all, as are the next two. True turns y into -y. The drivable
+            edges are then reversed, so that the road stays to their left; polylines keep their order.
+        angle: In radians, counter-clockwise. Headings are wrapped into [-pi, pi].
+        scale: A positive factor for positions, velocities, sizes, lane widths and speed limits.
+    """
+    move = _Move(jnp.shape(observed.valid)[:-2], mirror, angle, scale)
+    moved = observed._replace(
+        position=move.vectors(observed.position, observed.valid),
+        velocity=move.vectors(observed.velocity, observed.valid),
+        heading=move.headings(observed.heading, observed.valid),
+        size=move.lengths(observed.size),
+        map=None if observed.map is None else _moved_map(observed.map, move),
+    )
+    return Augmented(moved, move.vectors(target), move.headings(target_heading))
+
+
+class _Move:
+    """Each scene's transform, for arrays that start with the scenes' axes. None stays None."""
+
+    def __init__(
+        self, scenes: tuple[int, ...], mirror: ArrayLike, angle: ArrayLike, scale: ArrayLike
+    ) -> None:
+        for name, value in {"mirror": mirror, "angle": angle, "scale": scale}.items():
+            if jnp.shape(value) not in (scenes, ()):
+                raise ValueError(f"{name} has shape {jnp.shape(value)}, expected {scenes} or a single value")
+        self._scenes, self._mirror = scenes, jnp.asarray(mirror, bool)
+        self._angle, self._scale = _floats(angle), _floats(scale)
+
+    def vectors(self, array: ArrayLike | None, valid: ArrayLike | None = None) -> jax.Array | None:
+        if array is None:
+            return None
+        array = _floats(array)
+        if array.shape[-1:] != (2,):
+            raise ValueError(f"positions have shape {array.shape}, expected [*{self._scenes}, ..., 2]")
+        if valid is not None:
+            array = jnp.where(jnp.asarray(valid)[..., None], array, 0)
+        x, y = array[..., 0], array[..., 1]
+        angle, scale = self._along(self._angle, x), self._along(self._scale, x)
+        cos, sin, y = scale * jnp.cos(angle), scale * jnp.sin(angle), jnp.where(self.is_mirrored(y), -y, y)
+        return jnp.stack([cos * x - sin * y, sin * x + cos * y], axis=-1)
+
+    def headings(self, array: ArrayLike | None, valid: ArrayLike = True) -> jax.Array | None:
+        if array is None:
+            return None
+        array = jnp.where(valid, _floats(array), 0)
+        turned = jnp.where(self.is_mirrored(array), -array, array) + self._along(self._angle, array)
+        return jnp.where(valid, turned - 2 * jnp.pi * jnp.round(turned / (2 * jnp.pi)), 0)
+
+    def lengths(self, array: ArrayLike | None) -> jax.Array | None:
+        return None if array is None else _floats(array) * self._along(self._scale, array)
+
+    def is_mirrored(self, array: ArrayLike) -> jax.Array:
+        return self._along(self._mirror, array)
+
+    def _along(self, value: jax.Array, array: ArrayLike) -> jax.Array:
+        if (shape := jnp.shape(array))[: len(self._scenes)] != self._scenes:
+            raise ValueError(f"an array of shape {shape} does not start with the scenes' {self._scenes}")
+        return value.reshape(value.shape + (1,) * (len(shape) - value.ndim))
+
+
+def _moved_map(road_map: Map, move: _Move) -> Map:
+    def in_any(valid: ArrayLike | None) -> jax.Array | None:
+        return None if valid is None else jnp.any(valid, axis=-1)
+
+    has_edge = None if road_map.drivable_valid is None else jnp.asarray(road_map.drivable_valid)[..., None]
+    edges = move.vectors(road_map.drivable_edges, has_edge)
+    return road_map._replace(
+        points=move.vectors(road_map.points, road_map.valid),
+        width=move.lengths(road_map.width),
+        speed_limit=move.lengths(road_map.speed_limit),
+        signal_position=move.vectors(road_map.signal_position, in_any(road_map.signal_valid)),
+        drivable_edges=None
+        if edges is None
+        else jnp.where(move.is_mirrored(edges), edges[..., ::-1, :], edges),
+    )
+
+
+def _floats(array: ArrayLike) -> jax.Array:
+    array = jnp.asarray(array)
+    return array.astype(jnp.promote_types(array.dtype, jnp.float32))

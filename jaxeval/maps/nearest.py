@@ -1,0 +1,106 @@
+"""The part of a map that lies nearest to each agent, in that agent's frame."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxeval.data.frames import to_agent_frame
+from jaxeval.data.store.batch import Map
+
+_ATTRIBUTES = ("type", "feature", "width", "is_intersection", "speed_limit")
+
+
+class Polylines(NamedTuple):
+    """Each agent's polylines, nearest first. The fields are those of `Map`, and empty places hold 0.
+
+    Attributes:
+        points: `[*agents, count, 20, 2]` in the agent's frame: x ahead, and y to its left.
+        valid: `[*agents, count, 20]`.
+        index: `[*agents, count]` the polyline's place in the map, or -1 for an empty place.
+        type: `[*agents, count]`, as are the other attributes.
+    """
+
+    points: jax.Array
+    valid: jax.Array
+    index: jax.Array  # type: ignore[assignment]
+    type: jax.Array
+    feature: jax.Array | None = None
+    width: jax.Array | None = None
+    is_intersection: jax.Array | None = None
+    speed_limit: jax.Array | None = None
+
+
+def nearest_polylines(
+    road_map: Map, position: ArrayLike, heading: ArrayLike, count: int, *, valid: ArrayLike | None = None
+) -> Polylines:
+    """The `count` polylines whose nearest valid point is closest to each agent. Ties keep the map's order.
+
+    Args:
+        road_map: With any leading axes, `*scenes`.
+        position: `[*scenes, ..., 2]`, with any axes of agents after the scenes'.
+        heading: `[*scenes, ...]` in radians.
+        count: Static under `jit`. It may exceed the number of polylines.
+        valid: `[*scenes, ...]`. An agent that is not valid gets no polyline, nor does one that is not finite.
+
+    >>> lines = Map(jnp.array([[[9.0, 0]], [[1, 2]]]), jnp.ones((2, 1), bool), jnp.array([2, 3]))
+    >>> nearest_polylines(lines, jnp.zeros(2), 0.0, 3).index.tolist()
+    [1, 0, -1]
+    """
+    if road_map is None:
+        raise ValueError("the data has no map: prepare it with maps=True")
+    points, position, heading = map(jnp.asarray, (road_map.points, position, heading))
+    has_point = jnp.asarray(road_map.valid, bool)
+    is_agent = jnp.ones(heading.shape, bool) if valid is None else jnp.asarray(valid, bool)
+    attributes = {n: jnp.asarray(a) for n in _ATTRIBUTES if (a := getattr(road_map, n)) is not None}
+    scenes = has_point.shape[:-2]
+    agents = (*scenes, *heading.shape[len(scenes) :])
+    expected = {
+        "the map's points": (points, (*has_point.shape, 2)),
+        **{f"the map's {name}": (array, has_point.shape[:-1]) for name, array in attributes.items()},
+        "heading": (heading, agents),
+        "position": (position, (*agents, 2)),
+        "valid": (is_agent, agents),
+    }
+    for name, (array, shape) in expected.items():
+        if array.shape != shape:
+            raise ValueError(f"{name} has shape {array.shape}, expected {shape}")
+    if count < 1:
+        raise ValueError(f"count must be at least 1, not {count}")
+
+    def of_agent(lines: dict[str, jax.Array], *agent: jax.Array) -> Polylines:
+        return _nearest(lines, *agent, count=count)
+
+    function = of_agent
+    for _ in agents[len(scenes) :]:
+        function = jax.vmap(function, in_axes=(None, 0, 0, 0))
+    for _ in scenes:
+        function = jax.vmap(function)
+    points = points.astype(jnp.promote_types(points.dtype, jnp.float32))
+    return function({"points": points, "valid": has_point, **attributes}, position, heading, is_agent)
+
+
+def _nearest(
+    lines: dict[str, jax.Array], position: jax.Array, heading: jax.Array, is_agent: jax.Array, *, count: int
+) -> Polylines:
+    """For one agent and one map."""
+    if (lacking := count - len(lines["valid"])) > 0:
+        lines = {name: jnp.pad(a, [(0, lacking), *[(0, 0)] * (a.ndim - 1)]) for name, a in lines.items()}
+    is_agent &= jnp.isfinite(position).all() & jnp.isfinite(heading)
+    position, heading = jnp.where(is_agent, position, 0), jnp.where(is_agent, heading, 0)
+    offset = jax.lax.stop_gradient(lines["points"] - position)
+    squares = offset[..., 0] ** 2 + offset[..., 1] ** 2
+    nearest = jnp.where(lines["valid"] & ~jnp.isnan(squares), squares, jnp.inf).min(axis=-1)
+    closeness, index = jax.lax.top_k(-nearest, count)
+    is_found = is_agent & (closeness > -jnp.inf)
+
+    chosen = {name: array[index] for name, array in lines.items()}
+    valid = chosen.pop("valid") & is_found[:, None]
+    points = to_agent_frame(jnp.where(valid[..., None], chosen.pop("points"), 0), position, heading)
+    return Polylines(
+        points=jnp.where(valid[..., None], points, 0),
+        valid=valid,
+        index=jnp.where(is_found, index, -1),
+        **{name: jnp.where(is_found, array, jnp.zeros_like(array)) for name, array in chosen.items()},
+    )
