@@ -37,7 +37,7 @@ def named_files(text: str) -> list[str]:
         return []
     argument = parts["argument"] or ""
     paths = [parts["location"], argument, *re.split(r"[,:;=\s]", argument)]
-    return [path for path in dict.fromkeys(paths) if os.path.isfile(os.path.expanduser(path))]
+    return [path for path in dict.fromkeys(paths) if os.path.exists(os.path.expanduser(path))]
 
 
 def load_predictor(text: str) -> LoadedPredictor:

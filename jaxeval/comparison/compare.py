@@ -2,14 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Container, Mapping, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from jaxeval.comparison.bootstrap import MIN_UNITS
 from jaxeval.comparison.estimates import Bootstrap, Difference, Estimate, Statistic, estimates
-from jaxeval.comparison.units import per_agent_of
+from jaxeval.comparison.pairing import MODES_FIELD, Group, check_paired, check_signatures, groups_of
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
 from jaxeval.limits import check_limit
@@ -18,14 +16,6 @@ from jaxeval.results.report import Column, Report, json_object, json_text
 from jaxeval.results.tables import Cell, Footnote, Number, PairedTest, ResultTable, Topic
 
 MAX_MODELS = 64
-_MODES = "modes"  # the one field of a signature that describes the model, and not the test
-
-
-class Group(NamedTuple):
-    """Models with the metrics that they share. The first model is the others' reference."""
-
-    models: tuple[str, ...]
-    columns: list[Column]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -51,7 +41,9 @@ class Comparison:
         """The reports' signature, less the number of modes if that differs."""
         first, *others = self.reports.values()
         if any(other.signature != first.signature for other in others):
-            first = dataclasses.replace(first, fields={k: v for k, v in first.fields.items() if k != _MODES})
+            first = dataclasses.replace(
+                first, fields={k: v for k, v in first.fields.items() if k != MODES_FIELD}
+            )
         return first.signature
 
     def to_dict(self) -> dict[str, Any]:
@@ -157,15 +149,15 @@ class Comparison:
             if not any(len(group.models) == len(self.reports) for group in self.groups):
                 notes.append("To compare them all, add the metric expected_error, which holds for any K.")
         for models, columns in self.groups:
-            keys = {column.key for column in columns}
-            hiding = [column.key for column in columns if _hides_modes(column)]
-            if len({_kind(self.reports[model], keys) for model in models}) > 1:
+            counts = {self.reports[model].modes for model in models}
+            hiding = [column.key for column in columns if column.hides_modes]
+            if len(counts) > 1 and any(column.best_of for column in columns):
                 notes.append(
                     f"{', '.join(models)} differ in their number of modes: a best of more is easier."
                 )
-            elif len(models) > 1 and hiding and "MSE" not in keys:  # only a lone mode has an MSE
+            elif len(models) > 1 and hiding and counts != {1}:
                 notes.append(f"{', '.join(hiding)}: the best-FDE mode favours a model with more modes.")
-        modes = {name: report.fields.get(_MODES) for name, report in self.reports.items()}
+        modes = {name: report.fields.get(MODES_FIELD) for name, report in self.reports.items()}
         if len(set(modes.values())) > 1:
             notes.append(f"modes: {', '.join(f'{count} in {name}' for name, count in modes.items())}.")
         return notes
@@ -206,9 +198,9 @@ def compare(
         raise InputError('compare takes reports by name, such as {"mine": report, "theirs": other}')
     check_limit(len(reports), MAX_MODELS, "models")
     reports = {str(name): report for name, report in reports.items()}
-    bootstrap, groups = Bootstrap(confidence, resamples, seed, unit), _groups(reports)
+    bootstrap, groups = Bootstrap(confidence, resamples, seed, unit), groups_of(reports)
     check_signatures(reports)
-    _check_paired(reports)
+    check_paired(reports)
     statistics = [
         Statistic(model, column, reference)
         for models, columns in groups
@@ -245,54 +237,6 @@ def intervals(
     return compare({"": report}, confidence=confidence, resamples=resamples, seed=seed, unit=unit).intervals[
         ""
     ]
-
-
-def check_signatures(reports: Mapping[str, Report]) -> None:
-    """Refuses reports whose signatures differ, naming each field that does."""
-    (first_name, first), *others = reports.items()
-    for name, report in others:
-        ours, theirs = first.signature_fields, report.signature_fields
-        differing = [
-            f"{field} ({ours.get(field)} against {theirs.get(field)})"
-            for field in {**ours, **theirs}
-            if field != _MODES and ours.get(field) != theirs.get(field)
-        ]
-        if differing:
-            fields = " and ".join(differing)
-            raise InputError(f"cannot compare {first_name} with {name}: their signatures differ in {fields}")
-
-
-def _check_paired(reports: Mapping[str, Report]) -> None:
-    (first_name, first), *others = reports.items()
-    for name, report in others:
-        start = f"cannot compare {first_name} with {name}"
-        if list(first.rows) != list(report.rows):
-            raise InputError(f"{start}: their tables have different rows")
-        for key in ("row", "recording", "frame", "agent_id"):
-            if not np.array_equal(per_agent_of(first)[key], per_agent_of(report)[key]):
-                raise InputError(f"{start}: their per-agent results differ in {key}")
-
-
-def _hides_modes(column: Column) -> bool:
-    """The metric reads the best mode, and its key does not say of how many."""
-    return "best-FDE mode" in column.meaning
-
-
-def _kind(report: Report, keys: Container[str] | None = None) -> tuple[object, ...]:
-    """What a report shows of its number of modes: its columns' keys and meanings."""
-    return report.fields.get(_MODES), *(c for c in report.columns if keys is None or c.key in keys)
-
-
-def _groups(reports: Mapping[str, Report]) -> list[Group]:
-    sharing: dict[object, tuple[Column, list[str]]] = {}
-    for name, report in reports.items():
-        for column in report.columns:
-            alike = column.key, _kind(report) if _hides_modes(column) else None
-            sharing.setdefault(alike, (column, []))[1].append(name)
-    groups: dict[tuple[str, ...], list[Column]] = {}
-    for column, models in sharing.values():
-        groups.setdefault(tuple(models), []).append(column)
-    return [Group(*group) for group in groups.items()]
 
 
 def _cell(column: Column, estimate: Estimate) -> Number:

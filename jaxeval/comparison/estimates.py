@@ -12,13 +12,11 @@ from jaxeval.comparison.bootstrap import Resampled, contributions, resample
 from jaxeval.comparison.units import UNITS, Units, per_agent_of
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
-from jaxeval.results.report import ALL, AVERAGE, Column, Report
+from jaxeval.results.report import Column, Members, Report
 
 MAX_RESAMPLES = 100_000
 _ROUNDING = 1e-5  # float32 results that are closer than this, relatively, are the same
 _REBUILT = 1e-4
-# What a metric of each unit can be. Any other is a distance.
-_RANGES = {"": (0, 1), "%": (0, 100), "deg": (0, 180), "nats": (-math.inf, math.inf)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,19 +85,20 @@ def estimates(
 ) -> Iterator[tuple[str, Statistic, Estimate]]:
     """Each statistic in each row, for reports on the same agents."""
     first = next(iter(reports.values()))
-    units, names = Units(first, bootstrap.unit), list(first.rows)
-    averaged = names[: names.index(AVERAGE)] if AVERAGE in names else []
+    units = Units(first, bootstrap.unit)
+    # Data sets share no unit, so a mean of them is resampled within each. Slices do, and are drawn together.
+    apart = {name for row in first.rows.values() for name in row.averages if not first.rows[name].members}
     for kind in dict.fromkeys(units.kind(statistic.column) for statistic in statistics):
         chosen = [statistic for statistic in statistics if units.kind(statistic.column) == kind]
-        kept: list[tuple[Resampled, int]] = []
-        for name in names:
-            if name == AVERAGE and kept:
-                parts, counts = zip(*kept, strict=True)
+        kept: dict[str, tuple[Resampled, int]] = {}
+        for name, row in first.rows.items():
+            if row.averages and apart.issuperset(row.averages):
+                parts, counts = zip(*(kept[part] for part in row.averages), strict=True)
                 resampled, count = Resampled.average(parts), sum(counts)
             else:
                 resampled, count = _resample_row(reports, name, chosen, units.codes(kind), bootstrap)
-            if name in averaged:
-                kept.append((resampled, count))
+            if name in apart:
+                kept[name] = resampled, count
             results = _summarise(reports, name, chosen, resampled, bootstrap.confidence, (count, kind))
             yield from ((name, *pair) for pair in zip(chosen, results, strict=True))
 
@@ -111,7 +110,7 @@ def _resample_row(
     codes: np.ndarray,
     bootstrap: Bootstrap,
 ) -> tuple[Resampled, int]:
-    members = np.flatnonzero(_members(next(iter(reports.values())), name))
+    members = np.flatnonzero(_is_member(next(iter(reports.values())), name))
     distinct, unit = np.unique(codes[members], return_inverse=True)
     own = {
         (model, column.key): _contributions(reports[model], name, column, members, unit, len(distinct))
@@ -130,14 +129,14 @@ def _resample_row(
     return resample(np.stack(parts), bootstrap.resamples, random), len(distinct)
 
 
-def _members(report: Report, name: str) -> np.ndarray:
-    """`[agents]` who is in a row: a data set, "slicing/label", or Waymo's "type/horizon"."""
-    agents, (slicing, _, label) = per_agent_of(report), name.partition("/")
-    if "group_type" in agents and name != ALL:
-        from jaxeval.waymo.motion.groups import OBJECT_TYPES
+def _members(report: Report, name: str) -> Members:
+    return report.rows[name].members or Members("row", name)
 
-        return agents["group_type"] == OBJECT_TYPES.index(slicing) + 1
-    return agents[slicing] == label if label and slicing in agents else agents["row"] == name
+
+def _is_member(report: Report, name: str) -> np.ndarray:
+    """`[agents]` who is in a row."""
+    members = _members(report, name)
+    return per_agent_of(report)[members.key] == members.label
 
 
 def _contributions(
@@ -164,12 +163,9 @@ def _cells(report: Report, name: str, key: str, members: np.ndarray) -> Iterator
     agents = per_agent_of(report)
     if key not in agents:
         return
-    if "group_type" not in agents:
-        yield agents[key][members]
-        return
-    for cell in [row for row in report.rows if row != ALL] if name == ALL else [name]:
-        at_horizon = agents[f"{key}@{cell.partition('/')[2]}"]
-        yield np.where(_members(report, cell), at_horizon, np.nan)[members]
+    for part in report.rows[name].averages or (name,):
+        values = agents[key + _members(report, part).key_suffix][members]
+        yield values if part == name else np.where(_is_member(report, part)[members], values, np.nan)
 
 
 def _summarise(
@@ -194,7 +190,7 @@ def _summarise(
         error = np.sqrt(resampled.variance[index])
         if reference is None:
             # Units that all agree, as when nobody misses, say nothing of how far other units might differ.
-            possible = np.clip(ends, *_RANGES.get(column.unit, (0, math.inf))).tolist()
+            possible = np.clip(ends, *column.bounds).tolist()
             lowest, highest = (math.nan, math.nan) if error <= rounding else possible
             yield Estimate(value, lowest, highest, *units)
         elif error <= rounding and abs(value) <= rounding:

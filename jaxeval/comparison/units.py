@@ -1,11 +1,12 @@
 """Groups a report's agents into the units that are taken to be independent of each other."""
 
-import re
 from functools import cached_property
 
 import numpy as np
 
+from jaxeval import registry
 from jaxeval.data.predictions.tables import number_rows
+from jaxeval.data.records import DatasetRecord, Resampling
 from jaxeval.errors import InputError
 from jaxeval.results.report import Column, Report
 
@@ -25,19 +26,17 @@ class Units:
 
     def __init__(self, report: Report, unit: str | None = None) -> None:
         self._agents, self._forced = per_agent_of(report), unit
-        windows = report.fields.get("windows", "")
-        self._rule = windows.partition("(")[0]
-        lengths = re.search(r"\((\d+)\+(\d+)", windows)
-        self._window_steps = sum(map(int, lengths.groups())) if lengths else 1
+        record = registry.find(DatasetRecord, report.data.dataset) if report.data else None
+        self._resampling = record.resampling if record else Resampling.TRACK
+        self._window_steps = report.data.window_steps if report.data else 1
 
     def kind(self, column: Column | None = None) -> str:
         """The unit for this metric, or for any metric of one agent alone."""
         if self._forced:
             return UNITS[self._forced]
-        if self._one_scene_each and self._rule != "nuscenes":
+        if self._one_scene_each and self._resampling is not Resampling.AGENT:
             return RECORDINGS
-        # sceneADE and sceneFDE are means over agents, but of a value that a scene's agents share.
-        shared = column is not None and (column.over == "scenes" or column.key.startswith("scene"))
+        shared = column is not None and (column.over == "scenes" or column.shared_by_scene)
         return (RECORDINGS if self._one_scene_each else BLOCKS) if shared else TRACKS
 
     def codes(self, kind: str) -> np.ndarray:
@@ -48,7 +47,7 @@ class Units:
     def _recordings(self) -> np.ndarray:
         first, scene = self._scenes
         names = self._agents["recording"][first]
-        if self._rule == "trajnetpp":  # its scenes are named "file/number", and overlap within a file
+        if self._resampling is Resampling.TRACK_IN_FILE:
             names = np.strings.rpartition(names, "/")[0]
         return number_rows(self._agents["row"][first], names)[1][scene]
 
@@ -62,7 +61,7 @@ class Units:
 
     @cached_property
     def _tracks(self) -> np.ndarray:
-        if self._rule == "nuscenes":  # an instance keeps its token from one sample to the next
+        if self._resampling is Resampling.AGENT:
             return number_rows(self._agents["agent_id"])[1]
         return number_rows(self._recordings, self._agents["agent_id"])[1]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from jaxeval.evaluation.run import Run
 from jaxeval.evaluation.scorer import Scorer, Scores
 from jaxeval.progress import progress_bar
 from jaxeval.protocols.tally import Tally
-from jaxeval.results.report import Report
+from jaxeval.results.report import Report, ScoredData
 
 _SCENES = "scenes"
 
@@ -51,7 +52,7 @@ def evaluate(
         metrics: More to compute, such as "kde_nll" and "collision_rate".
         seed: Seeds the predictor's keys.
         batch_size: The most scenes in a host's step, to save memory. It changes no result.
-        per_agent: Fill `Report.per_agent`. Each host gets its own share.
+        per_agent: Fill `Report.per_agent`. Every host gets every agent's results.
         strict: Raise, naming the agent, if a forecast is not finite or its probabilities are invalid.
             False makes the errors NaN and counts those agents.
         trained_on: The rows that the model was fitted on, or `()` for none of them. It is scored on no such
@@ -109,6 +110,8 @@ def evaluate(
         notes=[*report.notes, *way, f"data: {data.info.dataset}, {data.info.version}", *data.info.notes],
         extras={**report.extras, "predictor": run.way} if run.way else report.extras,
         per_agent=kept.per_agent_table(report) if per_agent else None,
+        data=ScoredData(data.info.dataset, data.hash, data.info.obs_len + data.info.pred_len),
+        seed=seed,
     )
 
 
@@ -207,6 +210,8 @@ class _Kept:
 
     def per_agent_table(self, report: Report) -> dict[str, np.ndarray]:
         table = _in_scene_order(self._parts)
+        if jax.process_count() > 1:
+            table = _in_scene_order(_every_hosts_table(table))
         keys = ["scene", "row", "recording", "frame", "agent_id", *self._info.slices]
         keys += [column.key for column in report.columns]
         keys += [key for key in table if key not in keys and not np.isnan(table[key]).all()]
@@ -226,6 +231,19 @@ def _in_scene_order(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, Any]:
     """The parts joined. They are emptied on the way, so that no array is held three times."""
     order = np.argsort(np.concatenate([part["scene"] for part in parts]), kind="stable")
     return {name: np.concatenate([part.pop(name) for part in parts])[order] for name in list(parts[0])}
+
+
+def _every_hosts_table(table: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
+    """They travel as bytes, since devices hold neither text nor 64-bit ids, and their lengths differ."""
+    from jax.experimental.multihost_utils import process_allgather
+
+    packed = io.BytesIO()
+    for values in table.values():
+        np.save(packed, values, allow_pickle=False)
+    own = np.frombuffer(packed.getbuffer(), np.uint8)
+    longest = process_allgather(np.uint32(len(own))).max()
+    files = map(io.BytesIO, process_allgather(np.pad(own, (0, int(longest) - len(own)))))
+    return [{key: np.load(file) for key in table} for file in files]
 
 
 def _from_all_hosts(

@@ -178,9 +178,9 @@ class ProtocolScorer:
         everything = slices.pop(ALL)
         rows = {}
         for name in self.rows:
-            rows[name] = slices.pop(f"{_ROW}/{name}", everything)
+            rows[name] = dataclasses.replace(slices.pop(f"{_ROW}/{name}", everything), members=None)
             if name in self.average[-1:]:
-                rows[AVERAGE] = Row.average([rows[row] for row in self.average])
+                rows[AVERAGE] = Row.average([rows[row] for row in self.average], self.average)
         notes = [f"{AVERAGE}: the plain mean of {', '.join(self.average)}."] if self.average else []
         fields, seen = (
             plan.signature_fields(self.protocol),

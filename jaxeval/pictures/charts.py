@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxeval.comparison.compare import check_signatures
+from jaxeval.comparison.pairing import check_signatures
 from jaxeval.comparison.units import per_agent_of
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
@@ -144,24 +144,19 @@ def _checked(reports: Reports) -> Mapping[str, Report]:
 
 def _final_error(report: Report) -> Column:
     """The metric on which the curve ends, which tells a reader the number of modes."""
-    finals = [column for column in report.columns if "fde" in column.key.lower()]
-    return max(finals, key=_depth, default=report.columns[0])
-
-
-def _depth(column: Column) -> int:
-    digits = column.key.rpartition("_")[2]
-    return int(digits) if digits.isdigit() else 0
+    finals = [column for column in report.columns if column.is_final_error]
+    return max(finals, key=lambda column: column.best_of or 0, default=report.columns[0])
 
 
 def _curve(report: Report, row: str) -> tuple[np.ndarray, Sequence[float]]:
     if len(errors := report.rows[row].error_by_step) and report.dt:
         return np.arange(1, len(errors) + 1) * report.dt, errors
-    # Waymo has a row for each type and horizon, and no curve.
+    # Without a curve, slices that each score one horizon give a point each.
+    chosen, key = report.rows[row].members, _final_error(report).key
     by_horizon: dict[float, list[float]] = {}
-    for name, cell in report.rows.items():
-        kind, _, horizon = name.partition("/")
-        if horizon and "min_fde" in cell.metrics and row.partition("/")[0] in (ALL, kind):
-            by_horizon.setdefault(float(horizon.removesuffix("s")), []).append(cell.metrics["min_fde"])
+    for cell in report.rows.values():
+        if cell.members and cell.members.horizon_s and (not chosen or chosen.label == cell.members.label):
+            by_horizon.setdefault(cell.members.horizon_s, []).append(cell.metrics[key])
     if not by_horizon:
         raise InputError("the report has no error by step: use jaxeval.evaluate, or a protocol's by_step")
     return np.array(list(by_horizon)), [_mean(np.array(cells)) for cells in by_horizon.values()]

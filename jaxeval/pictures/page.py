@@ -64,7 +64,7 @@ def write_page(
     data: Dataset,
     protocol: object = None,
     *,
-    seed: int = 0,
+    seed: int | None = None,
 ) -> None:
     """Writes the page that `--html` does.
 
@@ -74,7 +74,7 @@ def write_page(
         models: The model that was evaluated, or the comparison's models by name.
         data: As given to `evaluate`.
         protocol: As given to `evaluate`.
-        seed: As given to `evaluate`, to draw the samples that it scored.
+        seed: Seeds the samples that are drawn. The default draws those that were scored.
     """
     check_writable(path)
     reports = reports_of(result)
@@ -89,7 +89,10 @@ def write_page(
         reports, named = {"": first}, {"": only}
     if missing := [name for name in reports if name not in named]:
         raise InputError(f"the page needs the model named {missing[0]!r}, to draw its forecasts")
-    forecasts = {name: Forecasts(named[name], data, protocol, seed) for name in reports}
+    forecasts = {
+        name: Forecasts(named[name], data, protocol, report.seed if seed is None else seed)
+        for name, report in reports.items()
+    }
     notes = result.footnotes()
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -121,7 +124,7 @@ def _charts(
         caption += " A larger dot holds more modes."
     else:
         caption += " There is no calibration chart, which needs several modes with probabilities."
-    if len({tuple(report.columns) + tuple(report.fields.items()) for report in reports.values()}) > 1:
+    if len({report.modes for report in reports.values()}) > 1:
         caption += " The models differ in their number of modes, so their curves and bars are not a ranking."
     yield _section("Errors", caption, figure)
     if data.info.obs_len > 1 or data.info.slices:

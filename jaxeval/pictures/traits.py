@@ -28,11 +28,11 @@ class Slicing(NamedTuple):
 def slicings(report: Report, data: Dataset) -> dict[str, Slicing]:
     """By title. The crowd is left out where only the scored agents were prepared."""
     agents, unit = per_agent_of(report), data.info.unit
-    speed, crowd, turn, scored = _traits(report, data)
+    speed, crowd, turn = _traits(report, data)
     found = {}
     if np.isfinite(speed).any():
         found[f"Speed at the present ({unit}/s)"] = _by_quantile(speed, whole=False)
-        if not np.array_equal(crowd, scored, equal_nan=True) or data.info.dataset not in ("av2", "waymo"):
+        if data.has_context:
             found["Agents in the scene"] = _by_quantile(crowd, whole=True)
         codes = np.where(turn < 0, 0, 1 + np.digitize(turn, _TURNS_DEG))
         labels = ["at rest", *_ranges([0, *_TURNS_DEG, 180])]
@@ -45,12 +45,12 @@ def slicings(report: Report, data: Dataset) -> dict[str, Slicing]:
 
 
 def check_data(report: Report, data: Dataset) -> None:
-    if data.hash[:12] not in report.fields.get("data", ""):
+    if report.data is None or report.data.hash != data.hash:
         raise InputError(f"the report is on {report.fields.get('data')}, and not on {data!r}")
 
 
 def _traits(report: Report, data: Dataset) -> np.ndarray:
-    """`[4, agents]` the speed, the crowd, the turn and the scene's scored agents. NaN if not read."""
+    """`[3, agents]` the speed, the crowd and the turn. NaN if not read."""
     check_data(report, data)
     scenes = per_agent_of(report)["scene"]
     view = data.select(context=True, multi_agent=False)
@@ -58,14 +58,13 @@ def _traits(report: Report, data: Dataset) -> np.ndarray:
     if len(scenes) != view.agent_count:
         raise InputError(f"the report holds {len(scenes):,} of the {view.agent_count:,} agents' results")
     points = sum(w * n for w, n in view.widths.items()) * (data.info.obs_len + data.info.pred_len)
-    traits = np.full((4, len(scenes)), np.nan)
+    traits = np.full((3, len(scenes)), np.nan)
     for batch in view.batches(_BATCH_SCENES, shard=(0, math.ceil(points / _MOST_POINTS))):
         scene, slot = np.nonzero(batch.scored)
         rank = np.cumsum(batch.scored, axis=1)[scene, slot] - 1
         rows = np.searchsorted(scenes, batch.index[scene]) + rank
         traits[0, rows], traits[2, rows] = _motion(batch, scene, slot, data)
         traits[1, rows] = batch.observed.valid[..., -1].sum(axis=1)[scene]
-        traits[3, rows] = batch.scored.sum(axis=1)[scene]
     return traits
 
 

@@ -32,7 +32,7 @@ def _a_choice(rules: Rules, k: int, modes: int) -> bool:
 
 
 _ADE = Metric("ADE", LENGTH, "mean distance over the valid steps")
-_FDE = Metric("FDE", LENGTH, "distance at the last valid step")
+_FDE = Metric("FDE", LENGTH, "distance at the last valid step", is_final_error=True)
 
 
 @measure(_ADE, _FDE, applies=_one_mode)
@@ -58,7 +58,10 @@ def min_ade(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(_min_ade(top)),)
 
 
-@measure(Metric("minFDE_{k}", LENGTH, "each agent's smallest FDE among {modes}"), applies=_best_of)
+@measure(
+    Metric("minFDE_{k}", LENGTH, "each agent's smallest FDE among {modes}", is_final_error=True),
+    applies=_best_of,
+)
 def min_fde(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(top.fde.min(axis=-1)),)
 
@@ -120,9 +123,19 @@ def probabilistic(top: Top) -> tuple[Masked, ...]:
 
 @measure(
     Metric("JADE_{k}", LENGTH, "a scene's mean ADE, smallest among {modes}", "scenes"),
-    Metric("JFDE_{k}", LENGTH, "a scene's mean FDE, smallest among {modes}", "scenes"),
-    Metric("sceneADE_{k}", LENGTH, "the scene's JADE for each of its agents, as Social-GAN reports"),
-    Metric("sceneFDE_{k}", LENGTH, "the scene's JFDE for each of its agents, as Social-GAN reports"),
+    Metric("JFDE_{k}", LENGTH, "a scene's mean FDE, smallest among {modes}", "scenes", is_final_error=True),
+    Metric(
+        "sceneADE_{k}",
+        LENGTH,
+        "the scene's JADE for each of its agents, as Social-GAN reports",
+        shared_by_scene=True,
+    ),
+    Metric(
+        "sceneFDE_{k}",
+        LENGTH,
+        "the scene's JFDE for each of its agents, as Social-GAN reports",
+        shared_by_scene=True,
+    ),
     applies=_best_of,
 )
 def joint_minima(top: Top) -> tuple[Masked, ...]:
@@ -132,7 +145,9 @@ def joint_minima(top: Top) -> tuple[Masked, ...]:
 
 @measure(
     Metric("avgMinADE_{k}", LENGTH, "a scene's mean ADE: the world with the {ade} among {modes}", "scenes"),
-    Metric("avgMinFDE_{k}", LENGTH, "a scene's mean FDE, smallest among {modes}", "scenes"),
+    Metric(
+        "avgMinFDE_{k}", LENGTH, "a scene's mean FDE, smallest among {modes}", "scenes", is_final_error=True
+    ),
     Metric("avgBrierMinFDE_{k}", LENGTH, "a scene's mean FDE + (1 - p)^2, {brier} among {modes}", "scenes"),
     Metric("actorMR_{k}", "", "1 if the agent is {missed} in the best-FDE world of {modes}"),
 )

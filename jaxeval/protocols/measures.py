@@ -1,6 +1,7 @@
 """The registry of metrics that a protocol can name, each with its key and its meaning."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -9,19 +10,38 @@ from jax import Array
 from jaxeval.metrics.masked import Masked
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Top
+from jaxeval.results.report import Column
 
 LENGTH = "{unit}"
 Compute = TypeVar("Compute", bound=Callable[[Top], tuple[Masked | Array, ...]])
+_BOUNDS_BY_UNIT = {"": (0, 1), "%": (0, 100), "deg": (0, 180), "nats": (-math.inf, math.inf)}
 
 
 @dataclasses.dataclass(frozen=True)
 class Metric:
-    """One column. `key`, `unit` and `meaning` are templates over k and `phrases`."""
+    """One column. `key`, `unit` and `meaning` are templates over k and `phrases`. See also `Column`."""
 
     key: str
     unit: str
     meaning: str
     over: Literal["agents", "scenes"] = "agents"
+    hides_modes: bool = False
+    shared_by_scene: bool = False
+    is_final_error: bool = False
+
+    def column(self, words: dict[str, str], k: int, horizon: int | None) -> Column:
+        """For the best of `k` modes, over the first `horizon` steps or else all of them."""
+        return Column(
+            self.key.format(**words) + (f"@{horizon}" if horizon else ""),
+            self.unit.format(**words),
+            self.over,
+            self.meaning.format(**words) + (f", in the first {horizon} steps" if horizon else ""),
+            bounds=_BOUNDS_BY_UNIT.get(self.unit, (0, math.inf)),
+            best_of=k if "{k}" in self.key or self.hides_modes else None,
+            hides_modes=self.hides_modes,
+            shared_by_scene=self.shared_by_scene,
+            is_final_error=self.is_final_error and not horizon,
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -47,8 +47,18 @@ def collision_rate(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric("AHE", "deg", "mean heading error of the best-FDE mode, over the steps that have a heading"),
-    Metric("FHE", "deg", "heading error of the best-FDE mode at the last step that has a heading"),
+    Metric(
+        "AHE",
+        "deg",
+        "mean heading error of the best-FDE mode, over the steps that have a heading",
+        hides_modes=True,
+    ),
+    Metric(
+        "FHE",
+        "deg",
+        "heading error of the best-FDE mode at the last step that has a heading",
+        hides_modes=True,
+    ),
     counter="steps_with_no_heading",
     needs="last_position",
 )

@@ -73,18 +73,9 @@ def _tasks(rules: Rules, modes: int, steps: int) -> tuple[_Task, ...]:
     for horizon, suffix in [(steps, ""), *((n, f"@{n}") for n in rules.horizons)]:
         for k in depths:
             words = phrases(rules) | {"k": str(k), "modes": _name_modes(k, modes)}
-            scope = f", in the first {horizon} steps" if suffix else ""
             for measure in (MEASURES[name] for name in rules.metrics):
                 if measure.applies(rules, k, modes) and ("{k}" in measure.metrics[0].key or k == max(depths)):
-                    columns = tuple(
-                        Column(
-                            m.key.format(**words) + suffix,
-                            m.unit.format(**words),
-                            m.over,
-                            m.meaning.format(**words) + scope,
-                        )
-                        for m in measure.metrics
-                    )
+                    columns = tuple(m.column(words, k, horizon if suffix else None) for m in measure.metrics)
                     tasks.append(
                         _Task(measure, horizon, k, columns, measure.counter and measure.counter + suffix)
                     )

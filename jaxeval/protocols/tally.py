@@ -19,7 +19,7 @@ from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.reduction import reduce_together
 from jaxeval.protocols import saved
 from jaxeval.protocols.sums import Count, Sum
-from jaxeval.results.report import ALL, Column, Report, Row
+from jaxeval.results.report import ALL, Column, Members, Report, Row
 
 NON_FINITE = "non_finite_agents"
 INVALID_PROBS = "agents_with_invalid_probabilities"
@@ -72,8 +72,10 @@ class TallyLayout:
     slices: tuple[tuple[str, tuple[str, ...]], ...]
 
     @functools.cached_property
-    def row_names(self) -> list[str]:
-        return [ALL, *(f"{name}/{label}" for name, labels in self.slices for label in labels)]
+    def rows(self) -> list[tuple[str, Members | None]]:
+        """Each row's name, and who is in it if it is a slice."""
+        slices = (Members(name, label) for name, labels in self.slices for label in labels)
+        return [(ALL, None), *((f"{members.key}/{members.label}", members) for members in slices)]
 
     @property
     def means(self) -> int:
@@ -104,7 +106,7 @@ class Tally:
 
     @classmethod
     def empty(cls, layout: TallyLayout) -> "Tally":
-        rows, counted = len(layout.row_names), layout.means + 2 + len(layout.counters)
+        rows, counted = len(layout.rows), layout.means + 2 + len(layout.counters)
         sums = Sum(*(jax.device_put(np.zeros((rows, layout.means), np.float32)) for _ in range(2)))
         return cls(
             sums, Count(*(jax.device_put(np.zeros((rows, counted), np.int32)) for _ in range(2))), layout
@@ -195,7 +197,7 @@ class Tally:
         absent = {key for key, counter in layout.optional if not counted[key] and not counted.get(counter)}
         shown = {index: column for index, column in enumerate(layout.columns) if column.key not in absent}
         rows = {}
-        for name, means, numbers in zip(layout.row_names, mean.tolist(), count.tolist(), strict=True):
+        for (name, members), means, numbers in zip(layout.rows, mean.tolist(), count.tolist(), strict=True):
             scenes, agents, *counters = numbers[layout.means :]
             rows[name] = Row(
                 scenes,
@@ -206,8 +208,9 @@ class Tally:
                     key: n for key, n in zip(layout.counters, counters, strict=True) if key not in REFUSALS
                 },
                 error_by_step=means[len(layout.columns) :],
+                members=members,
             )
-        return Report(dict(layout.fields), list(shown.values()), rows, dt=layout.dt)
+        return Report(dict(layout.fields), list(shown.values()), rows, dt=layout.dt, modes=layout.modes)
 
     def save(self, path: StrPath) -> None:
         """Writes an .npz file that `restore` reads. Any pytree checkpointer works too."""

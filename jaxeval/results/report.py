@@ -32,7 +32,7 @@ class Column:
         hides_modes: Its key does not say among how many it chooses, so it is compared only between
             models with the same number of modes.
         shared_by_scene: It is a mean over agents, but of a value that a scene's agents share.
-        is_final_error: It is the distance at the last step, in the mode that ends closest.
+        is_final_error: It is a distance at the last predicted step.
     """
 
     key: str
@@ -81,7 +81,8 @@ class Row:
         counters: What was left out or was wrong, such as "non_finite_agents".
         error_by_step: The mean distance at each predicted step, in the best-FDE mode, if measured.
         members: Who is in it, if it is a slice.
-        averages: The names of the rows whose plain mean it is, if it is one.
+        averages: The names of the rows whose plain mean it is, if it is one. Data sets come before
+            their mean.
     """
 
     scenes: int
@@ -198,11 +199,11 @@ class Report:
 
     def shown_rows(self) -> dict[str, Row]:
         """The rows of the table, which leaves out empty slices."""
-        return {name: row for name, row in self.rows.items() if row.agents or "/" not in name}
+        return {name: row for name, row in self.rows.items() if row.agents or not row.members}
 
     def dataset_rows(self) -> dict[str, Row]:
         """The rows that are neither slices nor the mean of other data sets. No agent is in two of them."""
-        return {name: row for name, row in self.rows.items() if name != AVERAGE and "/" not in name}
+        return {name: row for name, row in self.rows.items() if name != AVERAGE and not row.members}
 
     def tables(self) -> list[ResultTable]:
         """The one table."""
@@ -223,7 +224,7 @@ class Report:
         for column in self.columns:
             mean = f"; mean over {column.over}" if column.is_mean else ""
             lines.append(Footnote(f"{column.key}: {column.meaning}{mean}.", Topic.DEFINITION, column.key))
-        if any("/" in name for name in self.rows) and any(c.over == "scenes" for c in self.columns):
+        if any(row.members for row in self.rows.values()) and any(c.over == "scenes" for c in self.columns):
             whole = "In a slice, a mean over scenes takes the whole of each scene with such an agent."
             lines.append(Footnote(whole, Topic.SLICES))
         return [

@@ -87,6 +87,7 @@ def test_no_path_or_link_leads_onto_an_input(monkeypatch, flags, message):
         "benchmark --dataset=eth_ucy --json=cache/eth_ucy/biwi_eth.txt",
         "benchmark --dataset=lcas --data=rec --table=rec/a.csv",
         "benchmark --predictor=output_model.py:make:far/c.json --json=far/c.json",
+        "compare --models=linear,output_model:make:far --json=far/c.json",
         "score --predictions=far --json=far/c.json",
         "score --predictions=~/far/b.csv --table=far/b.csv",
     ],

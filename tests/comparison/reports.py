@@ -1,8 +1,10 @@
 """Reports made from plain arrays, whose tables are computed by a plain loop."""
 
+import dataclasses
+
 import numpy as np
 
-from jaxeval.results.report import Column, Report, Row
+from jaxeval.results.report import Column, Members, Report, Row, ScoredData
 
 ADE = Column("ADE", "m", "agents", "mean distance")
 JADE = Column("JADE_20", "m", "scenes", "a scene's mean ADE")
@@ -10,7 +12,7 @@ JADE = Column("JADE_20", "m", "scenes", "a scene's mean ADE")
 UNEQUAL = np.repeat([1, 2, 3, 4, 5, 12, 18, 20, 40, 90], [12, 11, 5, 3, 3, 3, 2, 2, 2, 1])
 
 
-def report_of(values, agent_id, frame, *, recording="r", row="all", column=ADE, windows="complete", **slices):
+def report_of(values, agent_id, frame, *, recording="r", row="all", column=ADE, dataset="tracks", **slices):
     values = np.asarray(values, float)
     agents = {"row": row, "recording": recording, "frame": frame, "agent_id": agent_id, **slices}
     agents = {name: np.broadcast_to(array, values.shape) for name, array in agents.items()}
@@ -25,11 +27,13 @@ def report_of(values, agent_id, frame, *, recording="r", row="all", column=ADE, 
 
     rows = {name: summary(agents["row"] == name) for name in dict.fromkeys(agents["row"].tolist())}
     if len(rows) > 1:
-        rows["average"] = Row.average(list(rows.values()))
+        rows["average"] = Row.average(list(rows.values()), list(rows))
     for name in slices:
-        rows |= {f"{name}/{label}": summary(agents[name] == label) for label in np.unique(agents[name])}
-    fields = {"protocol": "test", "windows": f"{windows}(8+12,0.4s)"}
-    return Report(fields, [column], rows, per_agent={"scene": scene, **agents, column.key: values})
+        for label in np.unique(agents[name]):
+            members = Members(name, label)
+            rows[f"{name}/{label}"] = dataclasses.replace(summary(agents[name] == label), members=members)
+    per_agent = {"scene": scene, **agents, column.key: values}
+    return Report({"protocol": "test"}, [column], rows, per_agent=per_agent, data=ScoredData(dataset, "", 20))
 
 
 def tracks(sizes, random, spread=1000):

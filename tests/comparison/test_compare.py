@@ -11,6 +11,7 @@ import pytest
 import jaxeval
 from jaxeval.cli.main import main
 from jaxeval.data.prediction_files import write_predictions
+from jaxeval.results.report import Column
 from tests.comparison.reports import independent, report_of
 
 AWKWARD = "=<b>a|b</b> $x_1$ & 50% \\input{y} [l](u) *z*\x1b[31m\n#"
@@ -193,3 +194,17 @@ def test_a_plain_run_loads_none_of_this(crowd):
         "assert not {'jaxeval.comparison', 'jaxeval.pictures', 'matplotlib', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, f"--data={crowd.path}"], check=True, capture_output=True)
+
+
+def test_names_and_descriptions_decide_nothing():
+    values = np.random.default_rng(1).gamma(2, size=40)
+    column = Column("scene_fde_7", "m", "agents", "the best-FDE mode: unlike any other")
+    report = report_of(values, np.arange(40) // 2, np.arange(40), row="north/gate", column=column)
+    result = jaxeval.compare(
+        {"a": dataclasses.replace(report, modes=1), "b": dataclasses.replace(report, modes=6)}
+    )
+    assert result.differences["b"]["north/gate"][column.key].unit == "tracks"
+    assert "tracks (20 in north/gate)" in str(result)
+    hiding = dataclasses.replace(report, columns=[dataclasses.replace(column, hides_modes=True)])
+    reports = {"a": dataclasses.replace(hiding, modes=1), "b": dataclasses.replace(hiding, modes=6)}
+    assert not jaxeval.compare(reports).differences

@@ -116,16 +116,16 @@ def test_a_scene_counts_once_however_many_agents_it_has():
 
 
 @pytest.mark.parametrize(
-    ("windows", "recording", "frame", "unit", "units"),
+    ("dataset", "recording", "frame", "unit", "units"),
     [
-        ("complete", ["a", "a", "b", "b"], [0, 1, 0, 1], "tracks", 2),  # the same id in two recordings
+        ("tracks", ["a", "a", "b", "b"], [0, 1, 0, 1], "tracks", 2),  # the same id in two recordings
         ("av2", ["a", "b", "c", "d"], 49, "scenarios or recordings", 4),
         ("trajnetpp", ["a/0", "a/1", "a/2", "b/0"], [0, 2, 4, 0], "tracks", 2),
         ("nuscenes", ["s1", "s2", "s3", "s4"], 0, "tracks", 1),
     ],
 )
-def test_the_unit_suits_the_data(windows, recording, frame, unit, units):
-    found = jaxeval.intervals(report_of([1, 2, 3, 4], 7, frame, recording=recording, windows=windows))
+def test_the_unit_suits_the_data(dataset, recording, frame, unit, units):
+    found = jaxeval.intervals(report_of([1, 2, 3, 4], 7, frame, recording=recording, dataset=dataset))
     assert (found["all"]["ADE"].unit, found["all"]["ADE"].units) == (unit, units)
 
 
@@ -146,7 +146,7 @@ def test_the_unit_can_be_chosen():
 
 
 def test_rates_that_are_rare_or_nil_claim_no_certainty():
-    rate, misses = Column("MR_6", "", "agents", "a miss"), np.zeros(44)
+    rate, misses = Column("MR_6", "", "agents", "a miss", bounds=(0, 1)), np.zeros(44)
     assert math.isnan(jaxeval.intervals(independent(misses, column=rate))["all"]["MR_6"].high)
     misses[0] = 1
     found = jaxeval.intervals(independent(misses, column=rate))["all"]["MR_6"]

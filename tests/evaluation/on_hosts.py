@@ -19,5 +19,9 @@ if __name__ == "__main__":
         address = f"127.0.0.1:{port}"
         jax.distributed.initialize(address, int(hosts), int(host), coordinator_bind_address=address)
     for folder in folders:
-        report = jaxeval.evaluate(sampler, jaxeval.load(folder), batch_size=4)
-        print("report", json.dumps(report.to_dict()["results"]))
+        report = jaxeval.evaluate(sampler, jaxeval.load(folder), batch_size=4, per_agent=True)
+        results, key = report.to_dict()["results"], report.columns[0].key
+        estimate = jaxeval.intervals(report, resamples=100)["all"][key]
+        assert estimate.units >= 9
+        results["all"]["metrics"] |= {"units": estimate.units, "kept": len(report.per_agent[key])}
+        print("report", json.dumps(results))

@@ -152,3 +152,12 @@ def test_a_page_takes_a_model_for_each_fold(real_data, tmp_path):
     models = dict.fromkeys(data.info.rows, "linear") | {"univ": "constant_velocity"}
     pictures.write_page(tmp_path / "p.html", jaxeval.evaluate(models, data, per_agent=True), models, data)
     assert Page(tmp_path / "p.html").labels.count("x (m)") == 6
+
+
+def test_the_page_draws_with_the_seed_that_was_scored(walkers, tmp_path):
+    model = "sampled_constant_velocity"
+    report, pages = jaxeval.evaluate(model, walkers, seed=3, per_agent=True), {}
+    for seed in (None, 3, 0):
+        pictures.write_page(tmp_path / "p.html", report, model, walkers, seed=seed)
+        pages[seed] = Page(tmp_path / "p.html").images[-1]
+    assert pages[None] == pages[3] != pages[0]

@@ -1,11 +1,12 @@
 """Waymo's tables as a report: the leaderboard's mean, then a row for each type and horizon."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from jaxeval.results.report import ALL, Column, Report, Row
+from jaxeval.results.report import ALL, Column, Members, Report, Row
 from jaxeval.waymo.motion.config import MotionConfig
 from jaxeval.waymo.motion.groups import OBJECT_TYPES
 from jaxeval.waymo.motion.state import MotionState
@@ -36,26 +37,46 @@ def motion_report(state: MotionState, members: Sequence[np.ndarray], protocol: s
     scenes, agents, non_finite = sizes(range(1, len(OBJECT_TYPES) + 1))
     counters = {"non_finite_agents": non_finite, "agents_of_unreported_types": sizes([0])[1]}
     totals = {name: int(count.sum()) for name, count in counts.items()}
-    rows = {ALL: Row(scenes, agents, state.leaderboard(), totals, counters)}
-    empty = []
+    everything = Row(scenes, agents, state.leaderboard(), totals, counters)
+    cells, empty = {}, []
     for row, kind in enumerate(OBJECT_TYPES):
         scenes, agents, non_finite = sizes([row + 1])
         for step, seconds in enumerate(state.config.horizons_s):
             name = f"{kind}/{seconds:g}s"
             cell_counts = {key: int(count[row, step]) for key, count in counts.items()}
             metrics = {key: float(table[row, step]) for key, table in values.items()}
-            rows[name] = Row(scenes, agents, metrics, cell_counts, {"non_finite_agents": non_finite})
+            who = Members("group_type", row + 1, horizon_s=seconds, key_suffix=f"@{seconds:g}s")
+            cells[name] = Row(
+                scenes, agents, metrics, cell_counts, {"non_finite_agents": non_finite}, members=who
+            )
             if 0 in cell_counts.values():
                 empty.append(name)
+    rows = {ALL: dataclasses.replace(everything, averages=tuple(cells)), **cells}
     notes = [f"{ALL}: the leaderboard's plain mean over object types and horizons."]
     if empty:
         notes.append(f"That mean leaves out cells with no measurement, in {', '.join(empty)}.")
     over = "scenes" if protocol != "waymo" else "agents"
     columns = [
-        Column(key, unit, over, meaning, is_mean=key in MEANS) for key, (unit, meaning) in _MEANINGS.items()
+        Column(
+            key,
+            unit,
+            over,
+            meaning,
+            is_mean=key in MEANS,
+            bounds=(0, math.inf if unit else 1),
+            best_of=state.config.max_predictions,
+            is_final_error=key == "min_fde",
+        )
+        for key, (unit, meaning) in _MEANINGS.items()
     ]
     modes = max(part.score.shape[-1] for part in state.parts)
-    return Report({"protocol": protocol + _changes(state.config), "modes": str(modes)}, columns, rows, notes)
+    return Report(
+        {"protocol": protocol + _changes(state.config), "modes": str(modes)},
+        columns,
+        rows,
+        notes,
+        modes=modes,
+    )
 
 
 def _changes(config: MotionConfig) -> str:
