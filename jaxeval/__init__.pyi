@@ -16,7 +16,7 @@ from .data.map_types import MapType as MapType
 from .data.map_types import SignalState as SignalState
 from .data.prediction_files import read_predictions as read_predictions
 from .data.prediction_files import write_predictions as write_predictions
-from .data.predictions.rows import Predictions as Predictions
+from .data.predictions.value import Predictions as Predictions
 from .data.records import DatasetRecord as DatasetRecord
 from .data.records import Option as Option
 from .data.records import ProtocolRecord as ProtocolRecord

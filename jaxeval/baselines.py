@@ -31,7 +31,7 @@ def _baseline(*, modes: int) -> Callable[[_Function], _Function]:
         def call(observed: Observed, steps: int, key: Array | None = None) -> Array | Forecast:
             return compiled(observed, steps, key)
 
-        vars(call).update(reads_neighbours=False, parameter_count=0, trained_on=())
+        vars(call).update(reads_neighbours=False, needs_maps=False, parameter_count=0, trained_on=())
         BASELINES[predictor.__name__], BASELINE_MODES[call] = call, modes
         return cast(_Function, call)
 

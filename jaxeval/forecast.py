@@ -1,16 +1,19 @@
 """What a predictor returns."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxeval.data.store.batch import Observed
+from jaxeval.data.store.batch import ArrayT, Observed
 from jaxeval.errors import InputError
 from jaxeval.metrics.inputs import as_array
 
 
-class Forecast(NamedTuple):
+class Forecast(NamedTuple, Generic[ArrayT]):
     """K futures for each agent, in the frame of the observed positions.
 
     Attributes:
@@ -19,16 +22,23 @@ class Forecast(NamedTuple):
         headings: `[scenes, agents, K, T]` orientations in radians; no K axis if `positions` has none.
         mode_valid: `[scenes, agents, K]`, where agents have different numbers of modes.
         scales: Per-coordinate standard deviations or Laplace scales, shaped as `positions`.
+        slots: `[scenes, N]`, to forecast only N of the agents: their places along the agent axis, or -1.
+            The other fields then have N in place of `agents`. `Observed.predict_slots` serves as it is.
     """
 
-    positions: Any
-    probs: Any = None
-    headings: Any = None
-    mode_valid: Any = None
-    scales: Any = None
+    positions: ArrayT
+    probs: ArrayT | None = None
+    headings: ArrayT | None = None
+    mode_valid: ArrayT | None = None
+    scales: ArrayT | None = None
+    slots: ArrayT | None = None
+
+    def by_agent(self) -> dict[str, ArrayT | None]:
+        """The fields that have an entry for each agent, by name."""
+        return {name: array for name, array in self._asdict().items() if name != "slots"}
 
 
-Predictor = Callable[[Observed, int, jax.Array], object]
+Predictor = Callable[[Observed, int, jax.Array], Forecast | ArrayLike]
 
 
 def fields_of(output: object) -> Forecast:
@@ -41,19 +51,44 @@ def fields_of(output: object) -> Forecast:
     return forecast
 
 
-def as_forecast(output: object, agents: tuple[int, ...], steps: int) -> Forecast:
-    """A predictor's output with a mode axis and per-agent probabilities. `agents` is (scenes, agents)."""
-    positions, probs, headings, mode_valid, scales = map(as_array, fields_of(output))
-    shape = positions.shape
-    if positions.ndim not in (4, 5) or shape[:2] + shape[-2:] != (*agents, steps, 2):
+def as_forecast(output: object, agents: tuple[int, ...], steps: int, stride: int = 1) -> Forecast:
+    """A predictor's output with a mode axis, per-agent probabilities, and an entry for every agent.
+
+    `agents` is (scenes, agents). The output may hold only every `stride`-th of the steps.
+    """
+    positions, probs, headings, mode_valid, scales, slots = map(as_array, fields_of(output))
+    if slots is not None and (slots.ndim != 2 or len(slots) != agents[0] or slots.dtype.kind not in "iu"):
+        raise InputError(f"slots must be integers of shape ({agents[0]}, N), not {slots.dtype} {slots.shape}")
+    shape, given = positions.shape, agents if slots is None else slots.shape
+    fits = shape[:2] == given and shape[-2:] in ((steps, 2), (steps // stride, 2))
+    if positions.ndim not in (4, 5) or not fits:
+        is_partial = slots is None and positions.ndim > 3 and shape[1] < agents[1]
         raise InputError(
-            f"the predictor returned shape {shape}, expected {(*agents, steps, 2)} or "
-            f"({agents[0]}, {agents[1]}, K, {steps}, 2)"
+            f"the predictor returned shape {shape}, expected {(*given, steps, 2)} or "
+            f"({given[0]}, {given[1]}, K, {steps}, 2)"
+            + (". To forecast only some agents, return a Forecast with their slots" if is_partial else "")
         )
     if positions.ndim == 4:
         positions, headings, scales = (
             a if a is None else a[:, :, None] for a in (positions, headings, scales)
         )
     if probs is not None and probs.shape == (agents[0], positions.shape[2]):
-        probs = probs[:, None].repeat(agents[1], axis=1)
-    return Forecast(positions, probs, headings, mode_valid, scales)
+        probs = probs[:, None].repeat(given[1], axis=1)
+    forecast = Forecast(positions, probs, headings, mode_valid, scales)
+    return forecast if slots is None else _in_their_slots(forecast, slots, agents[1])
+
+
+def _in_their_slots(forecast: Forecast, slots: jax.Array | np.ndarray, agents: int) -> Forecast:
+    """An agent that has no slot is infinitely far away, so that a metric which reads it says so."""
+    on_host = all(isinstance(array, np.ndarray) for array in jax.tree.leaves((forecast, slots)))
+    xp = np if on_host else jnp
+    matches = slots[:, None, :] == np.arange(agents)[None, :, None]
+    entry, has_slot = matches.argmax(axis=-1), matches.any(axis=-1)
+    placed = {}
+    for name, array in forecast.by_agent().items():
+        if array is not None:
+            if array.shape[:2] != slots.shape:
+                raise InputError(f"{name} has shape {array.shape}, and slots has shape {slots.shape}")
+            placed[name] = xp.asarray(array)[np.arange(len(slots))[:, None], entry]
+    positions = xp.where(has_slot[..., None, None, None], placed.pop("positions"), np.inf)
+    return Forecast(positions, **placed)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from jaxeval import registry
-from jaxeval.data.records import CONTEXT, SEED, DatasetRecord, Option, ProtocolRecord
+from jaxeval.data.records import CONTEXT, MAPS, SEED, DatasetRecord, Option, ProtocolRecord
 from jaxeval.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,8 +33,13 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_integer(SEED.name, 0, seeds, 0, flag_values=values)
 
 
-def load(values: flags.FlagValues, *, context: bool = True, out: str | None = None) -> "Dataset":
-    """The data that the flags name. Without `context`, a reader may skip the unscored agents."""
+def load(
+    values: flags.FlagValues, *, context: bool = True, maps: bool = False, out: str | None = None
+) -> "Dataset":
+    """The data that the flags name. Without `context`, a reader may skip the unscored agents.
+
+    With `maps`, a reader that has maps is asked for them.
+    """
     from jaxeval.data import catalogue
 
     path = Path(values.data).expanduser() if values.data else None
@@ -49,7 +54,10 @@ def load(values: flags.FlagValues, *, context: bool = True, out: str | None = No
         options[SEED.name] = values.seed
     is_drawn = bool(getattr(values, "html", None))  # the page draws every agent
     if not is_prepared and CONTEXT in own and values.context is None:
-        options[CONTEXT.name] = context or is_drawn
+        is_read = values.protocol and registry.get(ProtocolRecord, values.protocol).neighbours
+        options[CONTEXT.name] = bool(context or is_drawn or is_read)
+    if not is_prepared and MAPS in own and values.maps is None and maps:
+        options[MAPS.name] = True
     return catalogue.prepare(dataset, path, out=out, protocol=values.protocol, **options)
 
 

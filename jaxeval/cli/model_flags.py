@@ -56,8 +56,11 @@ class ModelSource(abc.ABC):
     def load(self, data: "Dataset | None") -> None:
         """Runs the user's code, if there is any."""
 
-    @abc.abstractmethod
-    def reads_neighbours(self) -> bool: ...
+    def reads_neighbours(self) -> bool:
+        return False
+
+    def needs_maps(self) -> bool:
+        return False
 
     @abc.abstractmethod
     def _one(self, values: flags.FlagValues, text: str, data: "Dataset") -> "OneModel": ...
@@ -72,9 +75,6 @@ class FileSource(ModelSource):
     def load(self, data: "Dataset | None") -> None:
         if missing := [path for path in self.files(data) if not os.path.exists(os.path.expanduser(path))]:
             raise InputError(f"{missing[0]} does not exist")
-
-    def reads_neighbours(self) -> bool:
-        return False
 
     def _one(self, values: flags.FlagValues, text: str, data: "Dataset") -> "OneModel":
         return prediction_flags.read(values, text, data)
@@ -100,6 +100,11 @@ class PredictorSource(ModelSource):
         from jaxeval.evaluation.models import reads_neighbours
 
         return not self._loaded or any(reads_neighbours(one.predictor) for one in self._loaded.values())
+
+    def needs_maps(self) -> bool:
+        from jaxeval.evaluation.models import needs_maps
+
+        return any(needs_maps(one.predictor) for one in self._loaded.values())
 
     def _one(self, values: flags.FlagValues, text: str, data: "Dataset") -> "OneModel":
         return self._loaded[text].predictor
@@ -136,6 +141,7 @@ def load_data(
         guard(data)
 
     load_models(None)
-    data = data_flags.load(values, context=context or any(source.reads_neighbours() for source in sources))
+    context = context or any(source.reads_neighbours() for source in sources)
+    data = data_flags.load(values, context=context, maps=any(source.needs_maps() for source in sources))
     load_models(data)  # only the data can say which folds there are
     return data

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from jaxeval import registry
+from jaxeval.data.records import ProtocolRecord
 from jaxeval.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,8 +46,8 @@ def scoring_options(values: flags.FlagValues, data: "Dataset") -> dict[str, Any]
 
     chosen = values.protocol or data.info.protocol
     if values.rules:
-        if chosen.startswith("waymo"):
-            raise InputError("--rules does not apply to waymo: pass a configuration to jaxeval.evaluate")
+        if registry.get(ProtocolRecord, chosen).scorer:
+            raise InputError(f"--rules does not apply to {chosen}: pass a configuration to jaxeval.evaluate")
         chosen = protocol(chosen, **dict(map(_rule, values.rules)))
     names = [name.strip().lower().replace("-", "_") for name in values.metrics]
     metrics = [_EXTRA_METRICS.get(name, name) for name in names]

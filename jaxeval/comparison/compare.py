@@ -7,7 +7,14 @@ from typing import Any
 
 from jaxeval.comparison.bootstrap import MIN_UNITS
 from jaxeval.comparison.estimates import Bootstrap, Difference, Estimate, Statistic, estimates
-from jaxeval.comparison.pairing import MODES_FIELD, Group, check_paired, check_signatures, groups_of
+from jaxeval.comparison.pairing import (
+    MODES_FIELD,
+    Group,
+    check_paired,
+    check_signatures,
+    groups_of,
+    shared_signature,
+)
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
 from jaxeval.limits import check_limit
@@ -38,13 +45,8 @@ class Comparison:
 
     @property
     def signature(self) -> str:
-        """The reports' signature, less the number of modes if that differs."""
-        first, *others = self.reports.values()
-        if any(other.signature != first.signature for other in others):
-            first = dataclasses.replace(
-                first, fields={k: v for k, v in first.fields.items() if k != MODES_FIELD}
-            )
-        return first.signature
+        """The reports' signature, less what describes only some of the models."""
+        return shared_signature(self.reports)
 
     def to_dict(self) -> dict[str, Any]:
         """As `--json` writes it: full precision, with None for no value."""

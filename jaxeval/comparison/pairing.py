@@ -1,5 +1,6 @@
 """Which reports may be compared, and on which metrics."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from jaxeval.errors import InputError
 from jaxeval.results.report import Column, Report
 
 MODES_FIELD = "modes"  # the one field of a signature that describes the model, and not the test
+_CONTEXT_FIELD = "context"  # it bears only on the models that read unscored agents
 
 
 class Group(NamedTuple):
@@ -33,15 +35,30 @@ def groups_of(reports: Mapping[str, Report]) -> list[Group]:
     return [Group(*group) for group in groups.items()]
 
 
+def shared_signature(reports: Mapping[str, Report]) -> str:
+    """The reports' signature, less the fields in which they differ."""
+    first, *others = reports.values()
+    fields = {k: v for k, v in first.fields.items() if all(other.fields.get(k) == v for other in others)}
+    return dataclasses.replace(first, fields=fields).signature
+
+
 def check_signatures(reports: Mapping[str, Report]) -> None:
     """Refuses reports whose signatures differ, naming each field that does."""
+    _check_fields(reports, ignored=(MODES_FIELD, _CONTEXT_FIELD))
+    if readers := {
+        name: report for name, report in reports.items() if report.data and report.data.reads_context
+    }:
+        _check_fields(readers, ignored=(MODES_FIELD,))
+
+
+def _check_fields(reports: Mapping[str, Report], ignored: tuple[str, ...]) -> None:
     (first_name, first), *others = reports.items()
     for name, report in others:
         ours, theirs = first.signature_fields, report.signature_fields
         differing = [
-            f"{field} ({ours.get(field)} against {theirs.get(field)})"
+            f"{field} ({ours.get(field, 'not stated')} against {theirs.get(field, 'not stated')})"
             for field in {**ours, **theirs}
-            if field != MODES_FIELD and ours.get(field) != theirs.get(field)
+            if field not in ignored and ours.get(field) != theirs.get(field)
         ]
         if differing:
             fields = " and ".join(differing)

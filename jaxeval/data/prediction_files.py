@@ -110,7 +110,9 @@ def _read_npz(path: Path, data: Dataset) -> Predictions:
             if many := [name for name in _SETTINGS if name in arrays and arrays[name].ndim]:
                 raise InputError(f"{path}: {many[0]} must be a single value")
             arrays |= {name: _unpack(archive, members[name], name) for name in _SETTINGS if name in members}
-            declared = _assemble(path, arrays)
+            declared, scored = _assemble(path, arrays), registry.find(ProtocolRecord, data.info.protocol)
+            if scored and declared.positions.shape[2] * scored.stride == data.info.pred_len:
+                declared = _assemble(path, arrays := {"stride": np.asarray(scored.stride), **arrays})
             _check_size(declared, sum(array.nbytes for array in arrays.values()), data)
             steps = declared.positions.shape[2] * declared.stride
             # With a wrong length, only what names the agent in the message is needed.

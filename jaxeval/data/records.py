@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
-    from jaxeval.data.predictions.rows import Predictions
-    from jaxeval.data.scenes import Source
+    from jaxeval.data.predictions.value import Predictions
+    from jaxeval.data.scenes import Info, Source
     from jaxeval.data.store.dataset import Dataset
+    from jaxeval.scoring.interface import Scorer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +73,8 @@ class ProtocolRecord:
         multi_agent: It also scores the agents whose role is `Role.SECONDARY`.
         neighbours: It reads forecasts for unscored agents.
         joint_form: The protocol that takes its place for forecasts that say they are joint.
+        stride: It scores every n-th step alone, so a forecast may hold just those.
+        scorer: `scorer(info, name, settings)` gives a `Scorer`, for metrics that no rules can express.
     """
 
     kind: ClassVar[str] = "protocol"
@@ -82,6 +85,8 @@ class ProtocolRecord:
     multi_agent: bool = False
     neighbours: bool = False
     joint_form: str | None = None
+    stride: int = 1
+    scorer: Callable[["Info", str, object], "Scorer"] | None = None
 
 
 SPLIT = Option("split", str, "train, val or test.")

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxeval.data import plausibility
+from jaxeval.data.agent_types import AgentType
 from jaxeval.data.predictions.ndjson import index_in, read_predictions, write_predictions
 from jaxeval.data.predictions.tables import number_rows
 from jaxeval.data.readers.releases import find_files
@@ -35,7 +36,8 @@ def read(data: Path | None, *, obs_len: int = 9, pred_len: int = 12, unit: str |
     if unit not in (None, "m"):
         raise InputError(f"TrajNet++'s files are in metres, not {unit}: convert their positions first")
     files, skipped = [], []
-    for name, path in find_files(data, "trajnetpp", "*.ndjson").items():
+    found = find_files(data, "trajnetpp", "*.ndjson")
+    for name, path in found.items():
         scenes, tracks = read_ndjson(path)
         if "mode" in tracks:
             skipped.append(path.name)
@@ -60,7 +62,11 @@ def read(data: Path | None, *, obs_len: int = 9, pred_len: int = 12, unit: str |
         options={} if unit is None else {"unit": unit},
         slices={"tag": TAGS},
         has_future=files[0].has_future,
-        notes=(CREDIT, *([f"Left out, as files of predictions: {', '.join(skipped)}."] if skipped else [])),
+        notes=(
+            CREDIT,
+            *found.notes,
+            *([f"Left out, as files of predictions: {', '.join(skipped)}."] if skipped else []),
+        ),
     )
     text = np.result_type(*(file.scene_names for file in files))
     chunks = (chunk for file in files for chunk in file.chunks(text))
@@ -129,6 +135,7 @@ class _Truth:
                 np.bincount(scene - scenes[0]),
             )
             position = self.rows.position[rows] - np.repeat(origin, counts, axis=0)[:, None]
+            role = np.where(neighbour, Role.CONTEXT, Role.SCORED)
             yield Scenes(
                 recording=self.scene_names[scenes].astype(text),
                 frame=(self.start + (self.obs_len - 1) * self.stride)[scenes],
@@ -136,10 +143,12 @@ class _Truth:
                 origin=origin,
                 agent_count=counts,
                 agent_id=self.rows.agent_names[agent],
-                role=np.where(neighbour, Role.CONTEXT, Role.SCORED),
+                role=role,
                 position=np.where(valid[..., None], position, 0).astype(np.float32),
                 valid=valid,
                 extras={"tag": self.tag[scene], "frame_stride": self.stride[scene]},
+                agent_type=np.full(len(role), AgentType.PEDESTRIAN),
+                asked=role,
             )
 
     def _track_rows(self, scene: np.ndarray, agent: np.ndarray) -> np.ndarray:

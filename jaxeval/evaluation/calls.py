@@ -20,8 +20,10 @@ from jaxeval.data.scenes import scene_name
 from jaxeval.data.store.batch import Batch, Observed
 from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast, Predictor, as_forecast, fields_of
+from jaxeval.scoring.interface import Needs
 
 _LIBRARIES = (os.path.dirname(jax.__file__) + os.sep, os.path.dirname(__file__) + os.sep, contextlib.__file__)
+_MAY_NEED_MAPS = ". observed.map is None unless the data is prepared with --maps or maps=True"
 SceneShape = tuple[tuple[int, ...], ...]
 
 
@@ -39,6 +41,26 @@ class UnfitToCompileError(Exception):
     def __init__(self, reason: str, jit: Jit = Jit.AS_WRITTEN) -> None:
         super().__init__(reason)
         self.jit = jit
+
+
+class Request(NamedTuple):
+    """What a predictor is asked for: its steps, and what the scorer reads of its forecast."""
+
+    steps: int
+    needs: Needs
+
+    def checked(self, output: object, observed: Observed) -> Forecast:
+        forecast = as_forecast(output, observed.valid.shape[:2], self.steps, self.needs.stride)
+        mode_valid = forecast.mode_valid
+        if (
+            self.needs.neighbours
+            and mode_valid is not None
+            and mode_valid.shape[:2] == observed.valid.shape[:2]
+        ):
+            # As in the file that `predict` would give, only a neighbour with a velocity has a forecast.
+            tracked = observed.to_predict | observed.valid[..., -2:].all(axis=-1)
+            return forecast._replace(mode_valid=mode_valid.astype(bool) & tracked[..., None])
+        return forecast
 
 
 class SceneInputs(NamedTuple):
@@ -77,23 +99,24 @@ def with_jit(predictor: Predictor, jit: Jit) -> Predictor:
     return jax.disable_jit()(call) if jit is Jit.OFF else predictor
 
 
-def on_host(predictor: Predictor, steps: int, seed: np.uint32, batch: Batch) -> Forecast:
+def on_host(predictor: Predictor, request: Request, seed: np.uint32, batch: Batch) -> Forecast:
     """Inputs and outputs are copied: the predictor may write to either, and a view leads to other scenes."""
     forecasts = []
     for scene in range(max(1, int((batch.index >= 0).sum()))):
-        observed = jax.tree.map(lambda array, scene=scene: array[scene : scene + 1].copy(), batch.observed)
+        observed = jax.tree.map(lambda array, scene=scene: array[scene : scene + 1], batch.observed)
         key = _compiled_key(seed, np.int32(batch.index[scene]))
         try:
-            output = jax.block_until_ready(predictor(observed, steps, key))
+            output = jax.block_until_ready(predictor(jax.tree.map(np.copy, observed), request.steps, key))
         except Exception as error:
             place = scene_name(batch.recording[scene], batch.frame[scene])
             frame = _users_frame(error)
+            may_need_maps = batch.observed.map is None and "NoneType" in str(error)
             raise InputError(
                 f"the predictor failed on {place}, at {frame.filename}:{frame.lineno}: "
-                f"{type(error).__name__}: {error}"
+                f"{type(error).__name__}: {error}{_MAY_NEED_MAPS if may_need_maps else ''}"
             ) from error
         copies = Forecast(*(a if a is None else to_numpy(a).copy() for a in fields_of(output)))
-        forecasts.append(jax.device_get(as_forecast(copies, (1, batch.scored.shape[1]), steps)))
+        forecasts.append(jax.device_get(request.checked(copies, observed)))
     check_modes({forecast.positions.shape[2] for forecast in forecasts})
     if len({jax.tree.structure(forecast) for forecast in forecasts}) > 1:
         raise InputError("the predictor filled different fields of its Forecast in different scenes")

@@ -7,7 +7,7 @@ import difflib
 import re
 from collections.abc import Mapping, Sequence
 
-from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.scenes import Info
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError

@@ -14,11 +14,13 @@ import jax
 import numpy as np
 
 from jaxeval.baselines import BASELINE_MODES
-from jaxeval.data.predictions.rows import MatchedPredictions, Predictions
+from jaxeval.data.predictions.rows import MatchedPredictions
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.store.batch import Batch, Observed
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.evaluation.calls import (
+    Request,
     SceneInputs,
     SceneShape,
     UnfitToCompileError,
@@ -30,6 +32,7 @@ from jaxeval.evaluation.calls import (
 )
 from jaxeval.forecast import Forecast, Predictor, as_forecast
 from jaxeval.limits import MAX_MODES, check_limit
+from jaxeval.scoring.interface import Needs
 
 _COMPILED = "compiled by JAX"
 Apply = Callable[..., Forecast]
@@ -76,9 +79,9 @@ class Forecaster(typing.Protocol):
     def method(self, batch: Batch) -> Method: ...
 
 
-def forecaster(model: Predictor | Predictions, data: Dataset, *, seed: int, neighbours: bool) -> Forecaster:
+def forecaster(model: Predictor | Predictions, data: Dataset, *, seed: int, needs: Needs) -> Forecaster:
     if isinstance(model, Predictions):
-        matched = MatchedPredictions(model, data, neighbours=neighbours)
+        matched = MatchedPredictions(model, data, neighbours=needs.neighbours, stride=needs.stride)
         method = Method(lambda batch: Forecast(**matched.for_batch(batch)), _given)
         return _Fixed(method, model.positions.shape[1], way="")
     steps, probe = data.info.pred_len, next(data.batches(1, one_shape=True))
@@ -90,7 +93,7 @@ def forecaster(model: Predictor | Predictions, data: Dataset, *, seed: int, neig
     for baseline, modes in BASELINE_MODES.items():
         if model is baseline:
             return _Fixed(Method(SceneInputs.of, _Baseline(baseline, steps), short_seed), modes, _COMPILED)
-    source = _UsersPredictor(model, steps, short_seed, probe)
+    source = _UsersPredictor(model, Request(steps, needs), short_seed, probe)
     check_limit(source.modes, MAX_MODES, "modes from the predictor")
     return source
 
@@ -125,11 +128,11 @@ class _Baseline:
 class _UsersPredictor:
     """Compiled for each shape until a trace shows that it cannot be, and from then on called on the host."""
 
-    def __init__(self, predictor: Predictor, steps: int, seed: np.uint32, probe: Batch) -> None:
+    def __init__(self, predictor: Predictor, request: Request, seed: np.uint32, probe: Batch) -> None:
         from jaxeval.evaluation.tracing import Tracer, is_cheap
 
-        self._predictor, self._steps, self._seed = predictor, steps, seed
-        self._tracer, self._traced = Tracer(predictor, steps, seed), dict[SceneShape, Method]()
+        self._predictor, self._request, self._seed = predictor, request, seed
+        self._tracer, self._traced = Tracer(predictor, request, seed), dict[SceneShape, Method]()
         self._host: Method | None = None
         try:
             trace = self._tracer.first(probe.observed)
@@ -138,7 +141,7 @@ class _UsersPredictor:
         except UnfitToCompileError as unfit:
             self._move_to_host(unfit)
         if self._host:
-            self.modes = on_host(self._predictor, steps, seed, probe).positions.shape[2]
+            self.modes = on_host(self._predictor, request, seed, probe).positions.shape[2]
 
     def method(self, batch: Batch) -> Method:
         shape = scene_shape(batch)
@@ -157,7 +160,7 @@ class _UsersPredictor:
         self.way = f"called on the host for each scene, since {unfit}"
 
     def _on_host(self, batch: Batch) -> Forecast:
-        forecast = on_host(self._predictor, self._steps, self._seed, batch)
+        forecast = on_host(self._predictor, self._request, self._seed, batch)
         check_modes({self.modes, forecast.positions.shape[2]})
         return forecast
 

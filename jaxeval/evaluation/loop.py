@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.scenes import Info, scene_name
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
@@ -20,10 +20,10 @@ from jaxeval.evaluation.folds import check_held_out
 from jaxeval.evaluation.forecaster import Apply
 from jaxeval.evaluation.models import Model, RowNames
 from jaxeval.evaluation.run import Run
-from jaxeval.evaluation.scorer import Scorer, Scores
 from jaxeval.progress import progress_bar
 from jaxeval.protocols.tally import Tally
 from jaxeval.results.report import Report, ScoredData
+from jaxeval.scoring.interface import Scorer, Scores
 
 _SCENES = "scenes"
 
@@ -106,11 +106,17 @@ def evaluate(
     way = [f"predictor: {run.way}."] if run.way else []
     return dataclasses.replace(
         report,
-        fields={**report.fields, **_data_fields(data)},
-        notes=[*report.notes, *way, f"data: {data.info.dataset}, {data.info.version}", *data.info.notes],
-        extras={**report.extras, "predictor": run.way} if run.way else report.extras,
+        fields={**report.fields, **data.signature_fields(reads_context=run.reads_context)},
+        notes=[*report.notes, *way, _describe(data.info), *data.info.notes],
+        extras={
+            **report.extras,
+            "data_options": data.info.options,
+            **({"predictor": run.way} if run.way else {}),
+        },
         per_agent=kept.per_agent_table(report) if per_agent else None,
-        data=ScoredData(data.info.dataset, data.hash, data.info.obs_len + data.info.pred_len),
+        data=ScoredData(
+            data.info.dataset, data.hash, data.info.obs_len + data.info.pred_len, run.reads_context
+        ),
         seed=seed,
     )
 
@@ -129,23 +135,27 @@ def predict(
     for part in run.parts:
         for batch in read_ahead(planned_batches(part.data, part.source)):
             forecast = part.source.method(batch).forecast(batch)
-            scene, slot = np.nonzero(batch.tracked if run.scorer.neighbours else batch.scored)
-            piece = {name: a[scene, slot] for name, a in forecast._asdict().items() if a is not None}
+            wanted = batch.scored
+            if run.scorer.needs.neighbours:  # less those that the predictor gave no slot
+                wanted = wanted | (batch.tracked & ~np.isinf(forecast.positions[:, :, 0, 0, 0]))
+            scene, slot = np.nonzero(wanted)
+            piece = {name: a[scene, slot] for name, a in forecast.by_agent().items() if a is not None}
             pieces.append(piece | _identities(batch, scene, slot) | {"origin": batch.origin[scene]})
     if uneven := sorted({name for piece in pieces for name in piece.keys() ^ pieces[0].keys()}):
         raise InputError(f"only some of the forecasts have {uneven[0]}, and one file needs them all alike")
     table = _in_scene_order(pieces)
     del table["scene"]
     table["positions"] = table["positions"] + table.pop("origin")[:, None, None]
-    return Predictions(source=getattr(predictor, "__name__", "predictions"), joint=run.joint, **table)
+    name, stride = (
+        getattr(predictor, "__name__", "predictions"),
+        data.info.pred_len // table["positions"].shape[2],
+    )
+    return Predictions(source=name, stride=stride, joint=run.scorer.needs.joint, **table)
 
 
-def _data_fields(data: Dataset) -> dict[str, str]:
-    info = data.info
-    return {
-        "windows": f"{info.windows}({info.obs_len}+{info.pred_len},{info.dt:g}s)",
-        "data": f"{info.dataset}({data.hash[:12]})",
-    }
+def _describe(info: Info) -> str:
+    chosen = (f"{name} {info.options[name]}" for name in ("split", "test_scene") if info.options.get(name))
+    return f"data: {', '.join([info.dataset, info.version, *chosen])}"
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxeval.baselines import BASELINES
-from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.scenes import Info
 from jaxeval.errors import InputError
 from jaxeval.evaluation.calls import is_array
@@ -36,6 +36,11 @@ def same_model(one: object, other: object) -> bool:
 
 def reads_neighbours(model: OneModel) -> bool:
     return not isinstance(model, Predictions) and getattr(model, "reads_neighbours", True)
+
+
+def needs_maps(model: OneModel) -> bool | None:
+    """None if it does not say, and so sees the maps where the data has them."""
+    return False if isinstance(model, Predictions) else getattr(model, "needs_maps", None)
 
 
 def parameter_count(predictor: OneModel) -> int | None:

@@ -5,13 +5,13 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jaxeval.data.predictions.rows import Predictions
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.evaluation.folds import models_by_row
 from jaxeval.evaluation.forecaster import Forecaster, forecaster
-from jaxeval.evaluation.models import Model, OneModel, check_expectations, reads_neighbours
-from jaxeval.evaluation.scorer import scorer_for
+from jaxeval.evaluation.models import Model, OneModel, check_expectations, needs_maps, reads_neighbours
+from jaxeval.scoring.choice import scorer_for
 
 
 class Part(NamedTuple):
@@ -29,6 +29,7 @@ class Run:
     Attributes:
         models: By table row.
         scorer: For the protocol.
+        reads_context: The scorer or a model reads the unscored agents.
         data: The view that is scored. With `context` it has every agent, whoever reads them.
     """
 
@@ -45,9 +46,9 @@ class Run:
         self.models = models_by_row(model, data)
         joint = any(isinstance(one, Predictions) and one.joint for one in self.models.values())
         self.scorer = scorer_for(data.info, protocol, metrics, joint=joint)
-        self._seed, self._context = seed, context or self.scorer.context
-        seen = self._context or any(map(reads_neighbours, self.models.values()))
-        self.data = data.select(multi_agent=self.scorer.multi_agent, context=seen)
+        self._seed, self._context = seed, context or self.scorer.needs.context
+        self.reads_context = self._context or any(map(reads_neighbours, self.models.values()))
+        self.data = data.select(multi_agent=self.scorer.needs.multi_agent, context=self.reads_context)
 
     @functools.cached_property
     def parts(self) -> list[Part]:
@@ -65,11 +66,6 @@ class Run:
         return self.parts[0].source.modes
 
     @property
-    def joint(self) -> bool:
-        """A scene's agents are scored together."""
-        return self.scorer.multi_agent or getattr(self.scorer, "joint", False)
-
-    @property
     def way(self) -> str:
         """How the predictors were run, and why; empty for files."""
         rows: dict[str, list[str]] = {}
@@ -80,10 +76,15 @@ class Run:
         return "; ".join(f"for {', '.join(names)}, {way}" for way, names in rows.items() if way)
 
     def _part(self, row: str, model: OneModel, data: Dataset) -> Part:
+        needs, wants_maps = self.scorer.needs, needs_maps(model)
         data = data.select(context=self._context or reads_neighbours(model))
+        if wants_maps is False and not needs.maps:
+            data = data.select(maps=False)
         with _naming(row):
+            if wants_maps and not data.has_maps:
+                raise InputError("the model needs maps: prepare the raw files with --maps or maps=True")
             check_expectations(model, data.info)
-            source = forecaster(model, data, seed=self._seed, neighbours=self.scorer.neighbours)
+            source = forecaster(model, data, seed=self._seed, needs=needs)
         return Part(row, model, data, source)
 
 

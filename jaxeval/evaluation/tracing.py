@@ -10,10 +10,18 @@ import numpy as np
 
 from jaxeval.data.store.batch import Observed
 from jaxeval.errors import InputError
-from jaxeval.evaluation.calls import Jit, SceneInputs, UnfitToCompileError, fault_line, is_array, over_scenes
+from jaxeval.evaluation.calls import (
+    Jit,
+    Request,
+    SceneInputs,
+    UnfitToCompileError,
+    fault_line,
+    is_array,
+    over_scenes,
+)
 from jaxeval.evaluation.program import Program, contents
 from jaxeval.evaluation.state import ReachableState
-from jaxeval.forecast import Forecast, Predictor, as_forecast
+from jaxeval.forecast import Forecast, Predictor
 
 CHEAP_FLOPS = 10_000  # for one agent: about what it costs to score it
 _KEEPS_STATE = "it keeps state between calls"
@@ -60,8 +68,8 @@ class Trace(NamedTuple):
 class Tracer:
     """Makes the traces of one run. None of them outlives it, so none can be stale."""
 
-    def __init__(self, predictor: Predictor, steps: int, seed: np.uint32) -> None:
-        self._predictor, self._steps, self._seed = predictor, steps, seed
+    def __init__(self, predictor: Predictor, request: Request, seed: np.uint32) -> None:
+        self._predictor, self._request, self._seed = predictor, request, seed
         self._state = ReachableState(predictor)
         self._axis = ""
 
@@ -100,11 +108,11 @@ class Tracer:
             remaining = iter(arrays)
             given = [next(remaining) if is_array(leaf) else leaf for leaf in leaves]
             predictor = jax.tree.unflatten(structure, given)
-            output = predictor(observed, self._steps, key)
+            output = predictor(observed, self._request.steps, key)
             after = jax.tree.leaves(predictor)
             if len(after) != len(given) or any(map(_changed, given, after)):
                 raise UnfitToCompileError(_KEEPS_STATE)
-            return as_forecast(output, observed.valid.shape[:2], self._steps)
+            return self._request.checked(output, observed)
 
         axes = [(self._axis, 1)] if self._axis else None
         try:

@@ -30,7 +30,7 @@ class Forecasts:
 
     def __init__(self, model: Model, data: Dataset, protocol: object = None, seed: int = 0) -> None:
         self._run = Run(model, data, protocol, seed=seed)
-        self.multi_agent = self._run.scorer.multi_agent
+        self.multi_agent = self._run.scorer.needs.multi_agent
 
     def scene(self, index: int) -> tuple[Batch, Forecast]:
         row = self._run.data.info.rows[self._run.data.scene(index).row[0]]
@@ -49,7 +49,7 @@ class Forecasts:
         for batch, forecast in self._sample():
             if forecast.probs is None:
                 return None
-            probs, closest = _outcomes(batch, forecast, self._run.joint)
+            probs, closest = _outcomes(batch, forecast, self._run.scorer.needs.joint)
             if (probs < 0).any():  # scores that only rank
                 return None
             index = np.minimum(probs * BINS + 1e-6, BINS - 1).astype(int)
@@ -66,7 +66,9 @@ class Forecasts:
 
 def _outcomes(batch: Batch, forecast: Forecast, joint: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each mode's probability, and 1 if it has the smallest FDE. Modes that tie share the 1."""
-    stride = batch.valid.shape[-1] // forecast.positions.shape[-2]  # a Waymo submission is at 2 Hz
+    stride = (
+        batch.valid.shape[-1] // forecast.positions.shape[-2]
+    )  # a forecast may hold only the steps that are scored
     valid, target = batch.valid[..., stride - 1 :: stride], batch.target[..., stride - 1 :: stride, :]
     scene, slot = np.nonzero(valid.any(axis=-1))
     last = valid.shape[-1] - 1 - valid[scene, slot, ::-1].argmax(axis=-1)

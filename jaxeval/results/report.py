@@ -121,11 +121,13 @@ class ScoredData(NamedTuple):
         dataset: Its name. The record of that name declares the unit to resample.
         hash: Its `Dataset.hash`.
         window_steps: The observed and the predicted steps together.
+        reads_context: The model or the metrics read the agents that are not scored.
     """
 
     dataset: str
     hash: str
     window_steps: int
+    reads_context: bool = False
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

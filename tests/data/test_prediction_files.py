@@ -9,7 +9,8 @@ import pytest
 import jaxeval
 from jaxeval import InputError
 from jaxeval.data.prediction_files import read_predictions, write_predictions
-from jaxeval.data.predictions.rows import MatchedPredictions, Predictions
+from jaxeval.data.predictions.rows import MatchedPredictions
+from jaxeval.data.predictions.value import Predictions
 from tests.data.helpers import as_text, walk, write
 
 IDS = [7, 600, 2**32 + 5]

@@ -9,7 +9,8 @@ from jaxeval import InputError
 from jaxeval.cli.main import main
 from jaxeval.data import trajnetpp
 from jaxeval.data.prediction_files import read_predictions
-from jaxeval.data.predictions.rows import MatchedPredictions, Predictions
+from jaxeval.data.predictions.rows import MatchedPredictions
+from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.tables.ndjson import read_ndjson
 from tests.data.helpers import agents_of, walk, write
 from tests.data.predictions.helpers import refusal

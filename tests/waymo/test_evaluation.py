@@ -287,5 +287,5 @@ def test_unitraj_windows_start_from_frame_20(tmp_path):
     assert jaxeval.prepare("waymo", records, windows="unitraj", agent_types="pedestrian").agent_count == 1
     with pytest.raises(InputError, match="does not fit unitraj windows"):
         read_predictions(submission, data)
-    with pytest.raises(InputError, match="challenge windows"):
+    with pytest.raises(InputError, match="does not go with unitraj windows"):
         jaxeval.evaluate("constant_velocity", data, "waymo")

@@ -1,5 +1,6 @@
 """Matches the rows of `Predictions` with a data set's agents, and lays them out as its batches."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -35,7 +36,8 @@ class MatchedPredictions:
     """Predictions that cover each scored agent of a data set exactly once, ready to batch.
 
     Raises on a missing, repeated or unknown agent, a wrong length, and values that fail the checks.
-    With `neighbours`, unscored agents of a scene may be predicted too.
+    With `neighbours`, unscored agents of a scene may be predicted too. With a `stride`, the forecasts may
+    hold only every such step.
 
     Attributes:
         agents: The data's agents.
@@ -43,14 +45,18 @@ class MatchedPredictions:
         left_out: Which of them are neighbours that should have a forecast and have none.
     """
 
-    def __init__(self, predictions: Predictions, data: Dataset, *, neighbours: bool = False) -> None:
+    def __init__(
+        self, predictions: Predictions, data: Dataset, *, neighbours: bool = False, stride: int = 1
+    ) -> None:
+        if predictions.positions.shape[2] * stride == data.info.pred_len and predictions.stride < stride:
+            predictions = dataclasses.replace(predictions, stride=stride)
         self.predictions, source = predictions, predictions.source
         if predictions.positions.shape[2] * predictions.stride != data.info.pred_len:
             raise InputError(
                 f"{source}: {predictions.name_row(0)} has {predictions.positions.shape[2]} steps, "
                 f"expected {data.info.pred_len // predictions.stride}"
             )
-        batches = data.select(context=neighbours).batches(4096, max_agent_slots=2**15)
+        batches = data.select(context=neighbours, maps=False).batches(4096, max_agent_slots=2**15)
         self.agents = agents = _agents_of(batches, data.info.dt)
         self.rows, recording = _rows_for(agents, predictions)
         _check_coverage(predictions, agents, self.rows, data.info.windows)

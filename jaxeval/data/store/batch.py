@@ -55,7 +55,7 @@ class Map(NamedTuple, Generic[ArrayT]):
 class SceneId(NamedTuple, Generic[ArrayT]):
     """Which scenes these are, as bits that can pass through `jit`. The properties need the host.
 
-    A predictor that reads one of them therefore runs on the host, unless it does so in `jax.pure_callback`.
+    A predictor that reads one of them therefore runs on the host.
     """
 
     recording_bits: ArrayT

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,10 +11,10 @@ from jaxeval.data.predictions.leaderboard import better_mode_dropped, drops_a_be
 from jaxeval.data.scenes import Info
 from jaxeval.data.store.batch import Batch
 from jaxeval.errors import InputError
-from jaxeval.evaluation.scorer import Scores
 from jaxeval.forecast import Forecast
 from jaxeval.metrics.inputs import check_shape
 from jaxeval.results.report import Report
+from jaxeval.scoring.interface import Needs, Scores
 from jaxeval.waymo.motion.batches import CHALLENGE, SAMPLED, batch_truth
 from jaxeval.waymo.motion.config import MotionConfig
 from jaxeval.waymo.motion.groups import GroupScores, score_groups
@@ -45,27 +44,25 @@ class WaymoScorer:
     config: MotionConfig = CHALLENGE
     joint: bool = False
 
-    multi_agent, neighbours = False, False
-    context = True  # every agent is an obstacle
+    @property
+    def needs(self) -> Needs:
+        return Needs(joint=self.joint, context=True, stride=CHALLENGE.stride)  # every agent is an obstacle
 
     @classmethod
-    def of(cls, info: Info, chosen: Any = None, *, joint: bool = False) -> "WaymoScorer":
-        """For a protocol's name, a configuration or a scorer. `joint` says that the forecasts are."""
+    def of(cls, info: Info, name: str, settings: object = None) -> "WaymoScorer":
+        """For one of the two challenges. `settings` are a configuration or a scorer."""
         if (info.dataset, info.windows) != ("waymo", "challenge"):
             raise InputError(
                 f"Waymo's metrics need waymo data with challenge windows, not {info.dataset} data with "
                 f"{info.windows} windows"
             )
-        if isinstance(chosen, str):
-            if chosen not in (MOTION, INTERACTION):
-                raise InputError(f"unknown protocol {chosen!r}: Waymo's are {MOTION} and {INTERACTION}")
-            chosen = cls(joint=joint or chosen == INTERACTION)
-        elif not isinstance(chosen, cls):
-            chosen = cls(chosen, joint)
+        chosen = (
+            settings if isinstance(settings, cls) else cls(MotionConfig.of(settings), name == INTERACTION)
+        )
         config = MotionConfig.of(chosen.config)
-        for name in _SET_BY_THE_RECORDS:
-            if getattr(config, name) != (fixed := getattr(CHALLENGE, name)):
-                raise InputError(f"{name} is {fixed} for prepared data; motion_metrics takes any other")
+        for field in _SET_BY_THE_RECORDS:
+            if getattr(config, field) != (fixed := getattr(CHALLENGE, field)):
+                raise InputError(f"{field} is {fixed} for prepared data; motion_metrics takes any other")
         return cls(config, chosen.joint)
 
     def inputs(self, batch: Batch) -> Truth:

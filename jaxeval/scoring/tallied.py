@@ -1,10 +1,8 @@
-"""What the evaluation loop needs from a benchmark, and how a protocol provides it."""
+"""Scores prepared data by a protocol's rules, into a tally."""
 
 import dataclasses
 import math
-import typing
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,72 +17,16 @@ from jaxeval.metrics.inputs import check_shape
 from jaxeval.metrics.masked import take_along
 from jaxeval.protocols import plan
 from jaxeval.protocols.measures import MEASURES
-from jaxeval.protocols.protocol import Protocol, protocol
+from jaxeval.protocols.protocol import Protocol
 from jaxeval.protocols.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Tally
 from jaxeval.results.report import ALL, AVERAGE, Report, Row
+from jaxeval.scoring.interface import Needs, Scores, Tree
 
 _ROW = "row"
 _NO_COL_I = (
     "Col-I has no value, as it is -1 in the official evaluator, because some neighbours have no forecast. "
     "`jaxeval check` names the first."
 )
-
-
-class Scores(NamedTuple):
-    """One batch's results. All but `additive` have a leading axis of scenes.
-
-    Attributes:
-        additive: A pytree with `merge` that a `psum` adds rightly, or None.
-        samples: Whatever has to be kept to the end, such as the scores behind mAP, or None.
-        faults: `[S, A]` masks of the agents that make a strict run fail, by what is wrong with them.
-        per_agent: `[S, A]` values by key, NaN for none.
-    """
-
-    additive: Any
-    samples: Any
-    faults: dict[str, Array]
-    per_agent: dict[str, Array]
-
-
-class Scorer(typing.Protocol):
-    """A hashable value. `score` is compiled; the other methods run on the host."""
-
-    @property
-    def multi_agent(self) -> bool:
-        """It also scores agents with `Role.SECONDARY`."""
-
-    @property
-    def context(self) -> bool:
-        """It reads the truth of unscored agents."""
-
-    @property
-    def neighbours(self) -> bool:
-        """It reads forecasts for unscored agents."""
-
-    def inputs(self, batch: Batch) -> Any:
-        """The `[S, ...]` arrays that `score` needs."""
-
-    def empty(self, modes: int) -> Any:
-        """The identity of `Scores.additive`."""
-
-    def score(self, forecast: Forecast, inputs: Any) -> Scores: ...
-
-    def report(self, additive: Any, samples: Sequence[Any]) -> tuple[Report, int]:
-        """The report, its `fields` naming the protocol alone, and the number of agents that were seen."""
-
-
-def scorer_for(info: Info, chosen: Any = None, metrics: Sequence[str] = (), *, joint: bool = False) -> Scorer:
-    """For a `Protocol`, a protocol's name, a Waymo configuration, or None for the data's own."""
-    chosen = chosen or info.protocol
-    if isinstance(chosen, str) and not chosen.startswith("waymo"):
-        chosen = protocol(chosen)
-    if isinstance(chosen, Protocol):
-        return ProtocolScorer.of(chosen.with_metrics(*metrics), info)
-    if metrics:
-        raise InputError("the waymo protocol has a fixed set of metrics")
-    from jaxeval.waymo.motion.scorer import WaymoScorer
-
-    return WaymoScorer.of(info, chosen, joint=joint)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,11 +42,6 @@ class ProtocolScorer:
     def of(cls, chosen: Protocol, info: Info) -> "ProtocolScorer":
         if unknown := [name for name, _ in chosen.slices if name not in info.slices]:
             raise InputError(f"the {info.dataset} data has no labels for the slicing {unknown[0]!r}")
-        if (chosen.name == "unitraj") != (info.windows == "unitraj") and info.dataset in ("av2", "waymo"):
-            raise InputError(
-                f"protocol {chosen.name} does not go with {info.windows} windows: "
-                f"prepare the raw files with --protocol={chosen.name}"
-            )
         slices = {**({_ROW: info.rows} if len(info.rows) > 1 else {}), **info.slices}
         chosen = chosen.replace(dt=info.dt, unit=info.unit, slices=slices, by_step=True)
         scorer = cls(chosen, info.pred_len, info.rows, info.average)
@@ -114,18 +51,11 @@ class ProtocolScorer:
         return scorer
 
     @property
-    def multi_agent(self) -> bool:
-        return self.protocol.joint
+    def needs(self) -> Needs:
+        joint, neighbours = self.protocol.joint, "neighbour_collisions" in self.protocol.metrics
+        return Needs(multi_agent=joint, joint=joint, context=neighbours, neighbours=neighbours)
 
-    @property
-    def context(self) -> bool:
-        return "neighbour_collisions" in self.protocol.metrics
-
-    @property
-    def neighbours(self) -> bool:
-        return self.context
-
-    def inputs(self, batch: Batch) -> dict[str, Any]:
+    def inputs(self, batch: Batch) -> dict[str, Tree]:
         row = np.repeat(batch.row[:, None], batch.scored.shape[1], axis=1)
         labels = {_ROW: row, **batch.groups}
         return {
@@ -133,20 +63,20 @@ class ProtocolScorer:
             "valid": batch.valid,
             "last_position": np.ascontiguousarray(batch.last_position),
             "target_headings": batch.target_heading,
-            "target_valid": batch.target_valid if self.context else None,
-            "tracked": batch.tracked if self.context else None,
+            "target_valid": batch.target_valid if self.needs.context else None,
+            "tracked": batch.tracked if self.needs.context else None,
             "groups": {name: labels[name] for name, _ in self.protocol.slices},
         }
 
     def empty(self, modes: int) -> Tally:
         return self.protocol.empty(modes=modes, steps=self.steps)
 
-    def score(self, forecast: Forecast, inputs: dict[str, Any]) -> Scores:
-        arrays = {**inputs, **forecast._asdict()}
+    def score(self, forecast: Forecast, inputs: dict[str, Tree]) -> Scores:
+        arrays = {**inputs, **forecast.by_agent()}
         pred, groups, tracked = (arrays.pop(name) for name in ("positions", "groups", "tracked"))
         for name in ("probs", "mode_valid") if self.protocol.joint else ("mode_valid",):
             check_shape(name, arrays[name], pred.shape[:3], f"positions of shape {pred.shape}")
-        if self.context:
+        if self.needs.context:
             pred, arrays["mode_valid"] = _with_neighbours(forecast, tracked, inputs["valid"].any(axis=-1))
         for name in ("probs", "mode_valid") if self.protocol.joint else ():
             arrays[name] = _per_world(arrays[name], inputs["valid"].any(axis=-1))
@@ -172,7 +102,7 @@ class ProtocolScorer:
             Tally.of(plan.layout(self.protocol, *pred.shape[2:4]), measured, groups), None, faults, per_agent
         )
 
-    def report(self, additive: Tally, samples: Sequence[Any]) -> tuple[Report, int]:
+    def report(self, additive: Tally, samples: Sequence[None]) -> tuple[Report, int]:
         report = additive.report()
         slices = dict(report.rows)
         everything = slices.pop(ALL)
