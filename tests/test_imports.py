@@ -1,6 +1,8 @@
 """A light import, and imports that run one way."""
 
 import ast
+import graphlib
+import re
 from pathlib import Path
 
 import pytest
@@ -9,31 +11,64 @@ import jaxeval
 from jaxeval.errors import require
 
 PACKAGE = Path(jaxeval.__file__).parent
-_PLUMBING = {"arrays", "errors", "files", "limits", "progress", "registry", "kinematics", "version"}
-_PLUMBING |= {"drivable"}
-MAY_IMPORT = {
-    "metrics": set(),
-    "drivable": set(),
-    "data": set(),
-    "results": set(),
-    "losses": {"metrics"},
-    "protocols": {"metrics", "results"},
+_PLUMBING = {"arrays", "errors", "files", "kinematics", "limits", "progress", "registry", "version"}
+# Each part imports only parts of earlier layers, and plumbing.
+LAYERS = [
+    {"drivable", "results"},
+    {"metrics", "data"},
+    {"losses", "maps", "forecast", "protocols"},
+    {"baselines", "scoring", "live", "adapters"},
+    {"av1", "av2", "nuscenes", "waymo", "evaluation", "comparison"},
+    {"pictures"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+MODULES = {
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in PACKAGE.rglob("*.py")
 }
 
 
-def imports_under(path):
+def imports_under(path, *, types_too=True):
     for file in [path] if path.is_file() else path.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        tree = ast.parse(file.read_text(encoding="utf-8"))
+        if not types_too:
+            tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
+        for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom):
                 yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
             elif isinstance(node, ast.Import):
                 yield from (alias.name.split(".") for alias in node.names)
 
 
-@pytest.mark.parametrize("part", MAY_IMPORT)
-def test_imports_run_one_way(part):
-    own = {name[1] for name in imports_under(PACKAGE / part) if name[0] == "jaxeval"}
-    assert own <= MAY_IMPORT[part] | _PLUMBING | {part}
+def test_every_part_imports_from_lower_layers_alone():
+    for path in PACKAGE.iterdir():
+        if path.suffix == ".py" or (path / "__init__.py").exists():
+            level = -1 if path.stem in _PLUMBING else [path.stem in layer for layer in LAYERS].index(True)
+            own = {name[1] for name in imports_under(path) if name[0] == "jaxeval" and name[1:]}
+            assert own <= _PLUMBING.union(*LAYERS[: max(level, 0)], [path.stem]), path.name
+
+
+def test_no_module_is_in_a_cycle():
+    def module_of(name):
+        return next((found for n in (0, 1) if (found := ".".join(name[: len(name) - n])) in MODULES), None)
+
+    graph = {
+        module: {module_of(name) for name in imports_under(file, types_too=False)} - {None, module}
+        for module, file in MODULES.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_the_data_side_is_free_of_jax():
+    assert not any(name[0] == "jax" for name in imports_under(PACKAGE / "data"))
+
+
+@pytest.mark.parametrize("part", ["evaluation", "comparison", "pictures", "cli"])
+def test_the_upper_layers_name_no_benchmark(part):
+    names = r"waymo|argoverse|\bav[12]|nuscenes|trajnet|unitraj|eth.?ucy|\bsdd\b|lcas|social.gan"
+    for file in (PACKAGE / part).rglob("*.py"):
+        assert not re.findall(names, file.read_text(encoding="utf-8"), re.I), file.name
 
 
 def test_the_library_is_free_of_its_users():

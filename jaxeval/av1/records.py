@@ -5,5 +5,15 @@ from jaxeval.registry import deferred
 
 RECORDS = (
     DatasetRecord("av1", "Argoverse 1", deferred("jaxeval.av1.scenes:read"), (SPLIT, CONTEXT)),
-    ProtocolRecord("av1", "Argoverse 1's leaderboard"),
+    ProtocolRecord(
+        "av1",
+        "Argoverse 1's leaderboard",
+        {
+            "metrics": ("min_ade", "min_fde", "miss_rate", "brier_min_fde", "brier_min_ade", "probabilistic"),
+            "top_k": (6, 3, 1),
+            "ade_mode": "best_fde",
+            "probabilities": "weights",
+            "always_rank": True,
+        },
+    ),
 )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from jaxeval.data.predictions.value import Predictions
     from jaxeval.data.scenes import Info, Source
     from jaxeval.data.store.dataset import Dataset
-    from jaxeval.scoring.interface import Scorer
+
+NEIGHBOUR_METRIC = "neighbour_collisions"  # the one metric that reads unscored agents
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,24 +70,35 @@ class ProtocolRecord:
     Attributes:
         name: What `evaluate` and `--protocol` call it.
         summary: A few words for the help.
+        rules: The fields of its `Protocol`, by name. They include `metrics`.
         windows: The windows that it needs, from a data set that has a choice of them.
-        multi_agent: It also scores the agents whose role is `Role.SECONDARY`.
-        neighbours: It reads forecasts for unscored agents.
         joint_form: The protocol that takes its place for forecasts that say they are joint.
         stride: It scores every n-th step alone, so a forecast may hold just those.
         scorer: `scorer(info, name, settings)` gives a `Scorer`, for metrics that no rules can express.
+        for_arrays: The name of what scores arrays in that case, for messages.
     """
 
     kind: ClassVar[str] = "protocol"
 
     name: str
     summary: str
+    rules: Mapping[str, object] = dataclasses.field(default_factory=dict)
     windows: str | None = None
-    multi_agent: bool = False
-    neighbours: bool = False
     joint_form: str | None = None
     stride: int = 1
-    scorer: Callable[["Info", str, object], "Scorer"] | None = None
+    scorer: Callable[["Info", str, object], object] | None = None
+    for_arrays: str = ""
+
+    @property
+    def multi_agent(self) -> bool:
+        """It also scores the agents whose role is `Role.SECONDARY`."""
+        return bool(self.rules.get("joint"))
+
+    @property
+    def neighbours(self) -> bool:
+        """It reads forecasts for unscored agents."""
+        metrics = self.rules.get("metrics")
+        return isinstance(metrics, tuple | list) and NEIGHBOUR_METRIC in metrics
 
 
 SPLIT = Option("split", str, "train, val or test.")

@@ -13,5 +13,17 @@ RECORDS = (
         check_submission=deferred("jaxeval.nuscenes.submissions:check_upload"),
         resampling=Resampling.AGENT,
     ),
-    ProtocolRecord("nuscenes", "nuScenes' prediction challenge"),
+    ProtocolRecord(
+        "nuscenes",
+        "nuScenes' prediction challenge",
+        {
+            "metrics": ("min_ade", "min_fde", "nuscenes_miss_rate"),
+            "top_k": (1, 5, 10),
+            "miss_rule": "peak",
+            "miss_inclusive": True,
+            "probabilities": "scores",
+            "probability_ties": "last",
+            "dt": 0.5,
+        },
+    ),
 )

@@ -5,8 +5,7 @@ This waits until there is something to score, since a rule may be set before its
 
 from jaxeval.errors import InputError
 from jaxeval.protocols.measures import MEASURES
-from jaxeval.protocols.presets import PRESETS
-from jaxeval.protocols.rules import Rules
+from jaxeval.protocols.rules import Rules, presets
 from jaxeval.protocols.selection import Inputs
 
 # A metric reads a rule if its key or its meaning states the rule, by this placeholder.
@@ -22,16 +21,16 @@ _STATED_AS = {
 
 def check_effects(rules: Rules, inputs: Inputs) -> None:
     """What comes with the preset passes. A protocol under a name of its own may stem from any preset."""
-    presets = [Rules(name, **PRESETS[name]) for name in ([rules.name] if rules.name in PRESETS else PRESETS)]
+    origins = presets(rules.name).values()
     for rule, reason in _idle_rules(rules).items():
-        if all(getattr(rules, rule) != getattr(preset, rule) for preset in presets):
+        if all(getattr(rules, rule) != getattr(preset, rule) for preset in origins):
             raise InputError(f"{rule} has no effect on protocol {rules.name}: leave it out, or {reason}")
 
     modes = inputs.pred.shape[-3]
     needs = {name: MEASURES[name].needs for name in rules.metrics}
     lacking = {name: need for name, need in needs.items() if need and getattr(inputs, need) is None}
     for name in rules.metrics:
-        added = all(name not in preset.metrics for preset in presets)
+        added = all(name not in preset.metrics for preset in origins)
         if name in lacking and (added or name in rules.asked_for or len(lacking) == len(needs)):
             raise InputError(f"metric {name} needs {lacking[name]}, and none came: give {lacking[name]}")
         if added and not any(MEASURES[name].applies(rules, k, modes) for k in rules.depths(modes)):

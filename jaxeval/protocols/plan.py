@@ -14,8 +14,7 @@ from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.precision import too_coarse
 from jaxeval.protocols.effects import check_effects
 from jaxeval.protocols.measures import MEASURES, Measure, phrases
-from jaxeval.protocols.presets import PRESETS
-from jaxeval.protocols.rules import Rules
+from jaxeval.protocols.rules import Rules, presets
 from jaxeval.protocols.selection import Errors, Inputs, Top
 from jaxeval.protocols.tally import (
     COARSE,
@@ -42,7 +41,7 @@ class _Task(NamedTuple):
 
 def signature_fields(rules: Rules) -> dict[str, str]:
     """The name with each departure from its preset spelled out, and a hash of all the rules."""
-    preset = Rules(rules.name, **PRESETS.get(rules.name, {"metrics": rules.metrics}))
+    preset = presets(rules.name).get(rules.name) or Rules(rules.name, rules.metrics)
     signed = {f.name: getattr(rules, f.name) for f in dataclasses.fields(rules) if f.name not in _UNSIGNED}
     changes = []
     for name, value in signed.items():

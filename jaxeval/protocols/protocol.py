@@ -11,6 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
+from jaxeval import registry
+from jaxeval.data.records import ProtocolRecord
 from jaxeval.errors import InputError
 from jaxeval.metrics.displacement import ModeMask, Modes, Path, StepMask
 from jaxeval.metrics.heading import Angles
@@ -28,7 +30,6 @@ from jaxeval.metrics.likelihood import Probs
 from jaxeval.protocols import plan
 from jaxeval.protocols.large_batches import in_blocks
 from jaxeval.protocols.measures import MEASURES
-from jaxeval.protocols.presets import PRESETS
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Inputs
 from jaxeval.protocols.tally import INVALID_PROBS, INVALID_SCALES, REFUSALS, Measurements, Tally
@@ -224,14 +225,13 @@ def protocol(name: str, **changes: Any) -> Protocol:
     >>> protocol("av2", miss_threshold_m=1).signature.split("|")[0]
     'protocol:av2(miss_threshold_m=1.0)'
     """
-    if name in ("waymo", "waymo_interaction"):
+    record = registry.get(ProtocolRecord, name)
+    if not record.rules:
         raise InputError(
-            f"{name} is not scored by a tally: give arrays to jaxeval.waymo.motion_metrics or motion_state, "
-            f"or prepared data to jaxeval.evaluate(..., protocol={name!r})"
+            f"{name} is not scored by a tally: give prepared data to jaxeval.evaluate(..., protocol={name!r})"
+            + (f", or arrays to {record.for_arrays}" if record.for_arrays else "")
         )
-    if name not in PRESETS:
-        raise InputError(f"unknown protocol {name!r}: choose from {', '.join(PRESETS)}")
-    return Protocol(name, **PRESETS[name]).replace(**changes)
+    return Protocol(name, **record.rules).replace(**changes)  # type: ignore[arg-type]
 
 
 @functools.partial(jax.jit, static_argnums=0)

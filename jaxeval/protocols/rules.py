@@ -6,6 +6,8 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from jaxeval import registry
+from jaxeval.data.records import ProtocolRecord
 from jaxeval.errors import InputError
 
 
@@ -98,3 +100,10 @@ def _normalised(name: str, kind: Any, value: Any) -> Any:
     if not sound:
         raise InputError(f"{name} must be {wanted}, not {value!r}")
     return value
+
+
+def presets(name: str = "") -> dict[str, Rules]:
+    """The declared rules of this name, or all declared rules if it has none."""
+    own = registry.find(ProtocolRecord, name)
+    records = [own] if own and own.rules else registry.every(ProtocolRecord)
+    return {r.name: Rules(r.name, **r.rules) for r in records if r.rules}  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """Finds the scorer for whatever a caller gives as the protocol."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from jaxeval import registry
 from jaxeval.data.records import DatasetRecord, ProtocolRecord
@@ -33,7 +34,7 @@ def scorer_for(
     if metrics:
         raise InputError(f"the {record.name} protocol has a fixed set of metrics")
     _check_windows(record, info)
-    return record.scorer(info, record.name, settings)
+    return cast(Scorer, record.scorer(info, record.name, settings))
 
 
 def _check_windows(record: ProtocolRecord, info: Info) -> None:

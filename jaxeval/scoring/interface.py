@@ -49,7 +49,6 @@ class Needs(NamedTuple):
     stride: int = 1
 
 
-@typing.runtime_checkable
 class Scorer(typing.Protocol):
     """A hashable value. `score` is compiled; the other methods run on the host."""
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxeval.data.predictions.value import SAME_PROBABILITY
+from jaxeval.data.records import NEIGHBOUR_METRIC
 from jaxeval.data.scenes import Info
 from jaxeval.data.store.batch import Batch
 from jaxeval.errors import InputError
@@ -52,7 +53,7 @@ class ProtocolScorer:
 
     @property
     def needs(self) -> Needs:
-        joint, neighbours = self.protocol.joint, "neighbour_collisions" in self.protocol.metrics
+        joint, neighbours = self.protocol.joint, NEIGHBOUR_METRIC in self.protocol.metrics
         return Needs(multi_agent=joint, joint=joint, context=neighbours, neighbours=neighbours)
 
     def inputs(self, batch: Batch) -> dict[str, Tree]:

@@ -1,9 +1,16 @@
 """The Waymo Open Motion Dataset and its challenges."""
 
+import functools
+
 from jaxeval.data.records import MAPS, UNITRAJ_OPTIONS, DatasetRecord, ProtocolRecord
 from jaxeval.registry import deferred
 
-_SCORER = deferred("jaxeval.waymo.motion.scorer:WaymoScorer.of")
+_challenge = functools.partial(
+    ProtocolRecord,
+    stride=5,
+    scorer=deferred("jaxeval.waymo.motion.scorer:WaymoScorer.of"),
+    for_arrays="jaxeval.waymo.motion_metrics or motion_state",
+)
 
 RECORDS = (
     DatasetRecord(
@@ -15,8 +22,6 @@ RECORDS = (
         read_submission=deferred("jaxeval.waymo.files.submissions:read_predictions"),
         check_submission=deferred("jaxeval.waymo.files.submissions:check_upload"),
     ),
-    ProtocolRecord(
-        "waymo", "Waymo's motion challenge", joint_form="waymo_interaction", stride=5, scorer=_SCORER
-    ),
-    ProtocolRecord("waymo_interaction", "Waymo's interaction challenge", stride=5, scorer=_SCORER),
+    _challenge("waymo", "Waymo's motion challenge", joint_form="waymo_interaction"),
+    _challenge("waymo_interaction", "Waymo's interaction challenge"),
 )

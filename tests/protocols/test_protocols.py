@@ -9,7 +9,7 @@ import pytest
 
 import jaxeval
 from jaxeval.protocols import large_batches
-from jaxeval.protocols.presets import PRESETS
+from jaxeval.protocols.rules import presets
 from tests import reference
 from tests.reference import random_case
 
@@ -102,7 +102,7 @@ def test_mse_is_the_mean_squared_distance():
     assert jaxeval.protocol("eth_ucy").tally(pred, 0 * pred[0], [[True, True, False]]).compute()["MSE"] == 13
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", presets())
 def test_batching_order_padding_and_filler_change_nothing(name):
     protocol = jaxeval.protocol(name)
     case = case_for(protocol, scenes=24)
@@ -127,7 +127,7 @@ def test_batching_order_padding_and_filler_change_nothing(name):
     assert stacked.scalars() == approx(expected)
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", presets())
 def test_a_non_finite_agent_is_nan_a_miss_and_counted(name):
     protocol = jaxeval.protocol(name)
     case = case_for(protocol, scenes=24)
@@ -142,7 +142,7 @@ def test_a_non_finite_agent_is_nan_a_miss_and_counted(name):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", presets())
 def test_every_tally_lowers_for_accelerators(name, platform):
     protocol = jaxeval.protocol(name)
     step = jax.jit(lambda case: jax.tree.leaves(protocol.tally(**case)))

@@ -50,6 +50,22 @@ RECORDS = (
         Option("columns", str, "Which column is which, such as frame=t,id=track,x=0,y=1."),
         _UNIT,
     ),
-    ProtocolRecord("eth_ucy", "ADE and FDE, or their best of 20"),
-    ProtocolRecord("trajnetpp", "the primary agent's errors and collisions", neighbours=True),
+    ProtocolRecord(
+        "eth_ucy",
+        "ADE and FDE, or their best of 20",
+        {
+            "metrics": ("ade", "mse", "min_ade", "min_fde", "joint_minima", "heading"),
+            "max_modes": 20,
+            "dt": 0.4,
+            "by_step": True,
+        },
+    ),
+    ProtocolRecord(
+        "trajnetpp",
+        "the primary agent's errors and collisions",
+        {
+            "metrics": ("first_mode", "neighbour_collisions", "first_three", "log_likelihood", "heading"),
+            "dt": 0.4,
+        },
+    ),
 )
