@@ -1,5 +1,6 @@
 """Positions so far from the origin that their number type cannot show the errors between them."""
 
+import functools
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
@@ -24,8 +25,8 @@ def too_coarse(pred: Array, target: Array, valid: Array, error: "Numeric" = 0) -
     dtype = min(pred.dtype, target.dtype, key=coordinate_limit)
     rounding = float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else 0
     steps, last = count_and_last(valid)
-    end = jnp.abs(widen(take_along(target, last, -2)))
-    size = jnp.maximum(end[..., 0], end[..., min(1, end.shape[-1] - 1)])
+    end = take_along(target, last, -2)
+    size = functools.reduce(jnp.maximum, (jnp.abs(widen(end[..., axis])) for axis in range(end.shape[-1])))
     return (steps > 0) & (size >= coordinate_limit(dtype)) & (error < _ROUNDINGS * rounding * size)
 
 

@@ -207,7 +207,8 @@ class Top:
             raise InputError(
                 f"protocol {self.errors.rules.name} scores probabilities, and none came: give probs"
             )
-        return self.errors.shares(self.keep(self.errors.probs))
+        shares = self.errors.shares(self.keep(self.errors.probs))
+        return jnp.ones_like(shares) if self.k == 1 else shares  # which spares a gather
 
     def worlds(self, per_agent: Array) -> Array:
         """`[..., k]`. Broken agents are left out, so that they cannot steer the others' world."""

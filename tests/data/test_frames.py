@@ -45,6 +45,7 @@ def test_nothing_is_broadcast(shapes):
         to_agent_frame(*map(np.zeros, shapes))
 
 
+@pytest.mark.may_skip  # torch is on one line of CI
 def test_tensors_with_a_gradient_or_in_bfloat16():
     torch = pytest.importorskip("torch")
     points = torch.tensor([[3.0, -1.0]], dtype=torch.bfloat16, requires_grad=True)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import chex
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest

@@ -4,6 +4,7 @@ import dataclasses
 import json
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 

@@ -46,6 +46,7 @@ def test_probabilities_that_do_not_sum_to_one_are_refused(probs):
         AV2.tally(PERFECT, TARGET, VALID, probs=np.broadcast_to(np.float32(probs), LOGITS.shape))
 
 
+@pytest.mark.may_skip  # torch is on one line of CI
 @pytest.mark.parametrize("library", ["torch", "jax"])
 def test_logits_are_refused_from_any_library_on_the_host(library):
     if library == "torch":
@@ -191,6 +192,7 @@ def test_a_measure_of_the_wrong_shape_fails_when_it_is_traced(monkeypatch):
         jax.eval_shape(ETH.with_metrics("odd").tally, **CASE)
 
 
+@pytest.mark.may_skip  # torch is on one line of CI
 def test_tensors_on_a_device_that_jax_lacks_go_by_the_host():
     torch = pytest.importorskip("torch")
 

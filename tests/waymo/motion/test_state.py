@@ -112,6 +112,7 @@ def test_positions_too_coarse_under_jit_are_refused():
         step(**utm).compute()
 
 
+@pytest.mark.may_skip  # torch is on one line of CI
 def test_tensors_with_a_gradient_or_in_bfloat16():
     torch, arrays = pytest.importorskip("torch"), straight_road()
     pred, score = torch.tensor(arrays[PRED], requires_grad=True), torch.tensor(arrays[SCORE]).bfloat16()
