@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class Column:
             models with the same number of modes.
         shared_by_scene: It is a mean over agents, but of a value that a scene's agents share.
         is_final_error: It is a distance at the last predicted step.
+        higher_is_better: As for a precision, and unlike an error.
+        is_headline: A paper's table on this benchmark prints it, or the user asked for it.
+        counter: The counter of what its definition leaves out, which is no fault of the model's.
     """
 
     key: str
@@ -45,6 +48,9 @@ class Column:
     hides_modes: bool = False
     shared_by_scene: bool = False
     is_final_error: bool = False
+    higher_is_better: bool = False
+    is_headline: bool = False
+    counter: str | None = None
 
     @property
     def heading(self) -> str:
@@ -114,6 +120,17 @@ class Row:
         return {name: getattr(self, name) for name in names}
 
 
+# `[B]` values by row and key.
+Figures = Mapping[tuple[str, str], np.ndarray]
+
+
+class Reweighable(Protocol):
+    """Recomputes a report's figures that are no means, so that they can be resampled."""
+
+    def under(self, weights: np.ndarray) -> Figures:
+        """`weights [scenes, B]` say how often each scene counts, by its `Batch.index`. NaN is no value."""
+
+
 class ScoredData(NamedTuple):
     """The data behind a report.
 
@@ -147,6 +164,7 @@ class Report:
         modes: How many modes the forecasts had.
         data: What was scored, if it was prepared data.
         seed: What the predictor's keys were seeded with.
+        reweighable: Recomputes the metrics that are no means, if there are any.
     """
 
     fields: Mapping[str, str]
@@ -159,6 +177,7 @@ class Report:
     modes: int | None = None
     data: ScoredData | None = None
     seed: int = 0
+    reweighable: Reweighable | None = dataclasses.field(default=None, compare=False)
 
     @property
     def signature_fields(self) -> dict[str, str]:

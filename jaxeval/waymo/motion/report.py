@@ -9,6 +9,7 @@ import numpy as np
 from jaxeval.results.report import ALL, Column, Members, Report, Row
 from jaxeval.waymo.motion.config import MotionConfig
 from jaxeval.waymo.motion.groups import OBJECT_TYPES
+from jaxeval.waymo.motion.resampling import Cell, WeightedPrecisions
 from jaxeval.waymo.motion.state import MotionState
 from jaxeval.waymo.motion.tables import MEANS
 
@@ -22,8 +23,13 @@ _MEANINGS = {
 }
 
 
-def motion_report(state: MotionState, members: Sequence[np.ndarray], protocol: str) -> Report:
-    """`state` has host arrays [scenarios, groups, ...], and `members` counts those groups' agents."""
+def motion_report(
+    state: MotionState, members: Sequence[np.ndarray], indices: Sequence[np.ndarray], protocol: str
+) -> Report:
+    """`state` has host arrays [scenarios, groups, ...], and `members` counts those groups' agents.
+
+    `indices` are the scenarios' `Batch.index`.
+    """
     values, counts = state.compute(), state.counts()
 
     def sizes(codes: Sequence[int]) -> tuple[int, int, int]:
@@ -38,7 +44,7 @@ def motion_report(state: MotionState, members: Sequence[np.ndarray], protocol: s
     counters = {"non_finite_agents": non_finite, "agents_of_unreported_types": sizes([0])[1]}
     totals = {name: int(count.sum()) for name, count in counts.items()}
     everything = Row(scenes, agents, state.leaderboard(), totals, counters)
-    cells, empty = {}, []
+    cells, places, empty = {}, {}, []
     for row, kind in enumerate(OBJECT_TYPES):
         scenes, agents, non_finite = sizes([row + 1])
         for step, seconds in enumerate(state.config.horizons_s):
@@ -49,6 +55,7 @@ def motion_report(state: MotionState, members: Sequence[np.ndarray], protocol: s
             cells[name] = Row(
                 scenes, agents, metrics, cell_counts, {"non_finite_agents": non_finite}, members=who
             )
+            places[name] = Cell(row + 1, step)
             if 0 in cell_counts.values():
                 empty.append(name)
     rows = {ALL: dataclasses.replace(everything, averages=tuple(cells)), **cells}
@@ -66,6 +73,8 @@ def motion_report(state: MotionState, members: Sequence[np.ndarray], protocol: s
             bounds=(0, math.inf if unit else 1),
             best_of=state.config.max_predictions,
             is_final_error=key == "min_fde",
+            higher_is_better=key not in MEANS,
+            is_headline=True,
         )
         for key, (unit, meaning) in _MEANINGS.items()
     ]
@@ -76,6 +85,7 @@ def motion_report(state: MotionState, members: Sequence[np.ndarray], protocol: s
         rows,
         notes,
         modes=modes,
+        reweighable=WeightedPrecisions(state, indices, places),
     )
 
 

@@ -65,14 +65,15 @@ class WaymoScorer:
                 raise InputError(f"{field} is {fixed} for prepared data; motion_metrics takes any other")
         return cls(config, chosen.joint)
 
-    def inputs(self, batch: Batch) -> Truth:
-        return batch_truth(batch, joint=self.joint)
+    def inputs(self, batch: Batch) -> tuple[Truth, np.ndarray]:
+        return batch_truth(batch, joint=self.joint), batch.index.astype(np.int32)
 
     def empty(self, modes: int) -> None:
         """Nothing is added up before the end."""
 
-    def score(self, forecast: Forecast, truth: Truth) -> Scores:
+    def score(self, forecast: Forecast, inputs: tuple[Truth, Array]) -> Scores:
         """Takes 80 steps at 10 Hz, or a submission's 16 points. Modes without `probs` all tie."""
+        truth, scene = inputs
         positions, probs, mode_valid = forecast.positions, forecast.probs, forecast.mode_valid
         per_mode = positions.shape[:3]
         for name, array in (("probs", probs), ("mode_valid", mode_valid)):
@@ -113,11 +114,13 @@ class WaymoScorer:
             for step, seconds in enumerate(self.config.horizons_s):
                 at_horizon = jnp.where(measured[..., step], value[..., step], jnp.nan)
                 per_agent[f"{name}@{seconds:g}s"] = by_agent(at_horizon, jnp.nan)
-        samples = groups, truth.is_member.sum(2, dtype=jnp.int8)
+        samples = groups, truth.is_member.sum(2, dtype=jnp.int8), scene
         return Scores(None, samples, faults, per_agent)
 
-    def report(self, additive: None, samples: Sequence[tuple[GroupScores, np.ndarray]]) -> tuple[Report, int]:
-        parts, members = zip(*samples, strict=True)
+    def report(
+        self, additive: None, samples: Sequence[tuple[GroupScores, np.ndarray, np.ndarray]]
+    ) -> tuple[Report, int]:
+        parts, members, scenes = zip(*samples, strict=True)
         name = INTERACTION if self.joint else MOTION
-        report = motion_report(MotionState(parts, None, self.config), members, name)
+        report = motion_report(MotionState(parts, None, self.config), members, scenes, name)
         return report, sum(int(count.sum()) for count in members)
