@@ -25,6 +25,7 @@ from jaxeval.metrics.sharding import on_each_shard
 Area = Drivable | InDistricts
 
 _BLOCK_POINTS = 2**15
+_ACCELERATOR_POINTS = 2**18  # each takes a copy of its cell's edges: about 100 MB in all
 
 
 def off_road(
@@ -164,9 +165,13 @@ def _in_districts(pred: Array, valid: Array, counted: Array, area: InDistricts) 
     def on_cpu() -> Array:
         return _real_agents(functools.partial(by_cells, turns=jnp.max), pred, valid, counted, dtype)
 
+    def one_scene(scene: Array) -> Array:
+        every_row = functools.partial(by_cells, scene=scene[None], turns=lambda _: districts.most_rows)
+        return _judge(every_row, *(rows(array, scene[None]) for array in (pred, valid, counted)), dtype)[0]
+
     def on_accelerator() -> Array:
-        every = functools.partial(by_cells, scene=jnp.arange(len(pred)), turns=lambda _: districts.most_rows)
-        return _judge(every, pred, valid, counted, dtype)
+        scenes = max(_ACCELERATOR_POINTS // math.prod(pred.shape[1:4]), 1)
+        return lax.map(one_scene, jnp.arange(len(pred)), batch_size=min(scenes, len(pred)))
 
     return lax.platform_dependent(cpu=on_cpu, default=on_accelerator)
 

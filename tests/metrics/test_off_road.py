@@ -98,7 +98,7 @@ def test_every_loop_on_an_accelerator_has_a_constant_bound(area_of):
     on_gpu, on_cpu = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cuda", "cpu"))
     conditions = [text.split("cond {")[1:] for text in (on_gpu, on_cpu)]
     bounded = [["stablehlo.constant" in loop.split("} do {")[0] for loop in own] for own in conditions]
-    assert bounded[0] == [True]
+    assert set(bounded[0]) == {True}
     assert not all(bounded[1])
 
 
