@@ -27,6 +27,7 @@ from jaxeval.metrics.inputs import (
     on_host,
 )
 from jaxeval.metrics.likelihood import Probs
+from jaxeval.metrics.off_road import Area, area_positions, checked_area, with_positions
 from jaxeval.protocols import plan
 from jaxeval.protocols.large_batches import in_blocks
 from jaxeval.protocols.measures import MEASURES
@@ -90,6 +91,7 @@ class Protocol(Rules):
         target_headings: Angles | None = None,
         target_valid: StepMask | None = None,
         scales: Modes | None = None,
+        drivable: Area | None = None,
     ) -> Tally:
         """Scores one batch of scenes, each of A agents.
 
@@ -110,6 +112,7 @@ class Protocol(Rules):
             target_headings: `[..., A, T]` recorded orientations in radians.
             target_valid: `[..., A, T]` where the truth is known, unscored neighbours included.
             scales: Shaped as `pred`, for the Gaussian and Laplace likelihoods.
+            drivable: For "off_road": a batch's `drivable`, or `Drivable(edges [..., E, 2, 2], valid)`.
 
         >>> tally = protocol("eth_ucy").tally([[[[[3.0, 4.0]]]]], [[[[0.0, 0.0]]]])
         >>> tally.compute()
@@ -126,20 +129,31 @@ class Protocol(Rules):
             target_headings=target_headings,
             target_valid=target_valid,
             scales=scales,
+            drivable=drivable,
         )
         tally = _tally(self, inputs, self._checked_groups(groups, inputs.target.shape[:-2]))
         self._refuse_values(inputs, tally.counts.low, tally.layout.counters, tally.counter)
         return tally
 
     def measure(
-        self, pred: Modes, target: Path, valid: StepMask | None = None, **arrays: ArrayLike | None
+        self,
+        pred: Modes,
+        target: Path,
+        valid: StepMask | None = None,
+        *,
+        drivable: Area | None = None,
+        **arrays: ArrayLike | None,
     ) -> Measurements:
         """What `tally` adds up: `.metrics[key]` for each agent or scene. It takes no `groups`."""
-        inputs = self._checked(pred, target, valid, **arrays)
+        inputs = self._checked(pred, target, valid, drivable=drivable, **arrays)
         measured = _measure(self, inputs)
         counters = measured.counters
         self._refuse_values(inputs, measured.scored, counters, lambda name: np.asarray(counters[name]).sum())
         return measured
+
+    @property
+    def reads_map(self) -> bool:
+        return any(MEASURES[name].needs == "drivable" for name in self.metrics)
 
     @property
     def probability_rule(self) -> str:
@@ -164,7 +178,13 @@ class Protocol(Rules):
                 raise InputError(f"{agents} agents {fault}")
 
     def _checked(
-        self, pred: Modes, target: Path, valid: StepMask | None, **arrays: ArrayLike | None
+        self,
+        pred: Modes,
+        target: Path,
+        valid: StepMask | None,
+        *,
+        drivable: Area | None,
+        **arrays: ArrayLike | None,
     ) -> Inputs:
         pred, target, valid = checked_paths(pred, target, valid, modes=True, agents=True)
         if (coordinates := pred.shape[-1]) != self.dimensions:
@@ -187,16 +207,16 @@ class Protocol(Rules):
         }
         for name, shape in expected.items():
             check_shape(name, getattr(inputs, name), shape, f"pred of shape {pred.shape}")
-        # Agents that are compared with each other must share an origin.
-        shared = ("A", "T", "D") if any(MEASURES[name].pairs for name in self.metrics) else ("T", "D")
-        pred, target, last = narrowed(
-            [pred, target, inputs.last_position],
-            target,
-            valid,
-            own_axes=target.ndim - len(shared),
-            strict=True,
+        area = checked_area(drivable, pred.shape) if self.reads_map and drivable is not None else None
+        # Agents that are compared with each other, or with one map, must share an origin.
+        together = self.reads_map or any(MEASURES[name].pairs for name in self.metrics)
+        shared = ("A", "T", "D") if together else ("T", "D")
+        positions = [pred, target, inputs.last_position, area and area_positions(area)]
+        pred, target, last, road = narrowed(
+            positions, target, valid, own_axes=target.ndim - len(shared), strict=True
         )
-        return inputs._replace(pred=pred, target=target, last_position=last)
+        area = area and with_positions(area, road)
+        return inputs._replace(pred=pred, target=target, last_position=last, drivable=area)
 
     def _checked_groups(
         self, groups: Mapping[str, Labels] | Labels | None, agents: tuple[int, ...]

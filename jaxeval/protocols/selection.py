@@ -15,6 +15,7 @@ from jaxeval.limits import BFLOAT16_SUM_TOLERANCE, tolerance_of_bits
 from jaxeval.metrics.displacement import world_errors
 from jaxeval.metrics.distance import distance, widen
 from jaxeval.metrics.masked import Masked, shares, take_along, take_path, unsigned
+from jaxeval.metrics.off_road import Area
 from jaxeval.metrics.precision import too_coarse
 from jaxeval.metrics.ranking import largest
 from jaxeval.metrics.reduction import PathErrors, path_errors, reduce_together
@@ -36,6 +37,7 @@ class Inputs(NamedTuple):
     target_headings: Array | None = None
     target_valid: Array | None = None
     scales: Array | None = None
+    drivable: Area | None = None
 
     def first(self, steps: int) -> "Inputs":
         """The first steps alone."""

@@ -32,7 +32,7 @@ def scorer_for(
             raise InputError(f"the {info.dataset} data takes a Protocol or its name, not {settings!r:.80}")
         return scorer_for(info, protocol(record.name), metrics)
     if metrics:
-        raise InputError(f"the {record.name} protocol has a fixed set of metrics")
+        raise InputError(f"the {record.name} protocol has a fixed set of metrics: leave out {metrics[0]}")
     _check_windows(record, info)
     return cast(Scorer, record.scorer(info, record.name, settings))
 

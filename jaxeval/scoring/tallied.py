@@ -54,7 +54,13 @@ class ProtocolScorer:
     @property
     def needs(self) -> Needs:
         joint, neighbours = self.protocol.joint, NEIGHBOUR_METRIC in self.protocol.metrics
-        return Needs(multi_agent=joint, joint=joint, context=neighbours, neighbours=neighbours)
+        return Needs(
+            multi_agent=joint,
+            joint=joint,
+            context=neighbours,
+            neighbours=neighbours,
+            maps=self.protocol.reads_map,
+        )
 
     def inputs(self, batch: Batch) -> dict[str, Tree]:
         row = np.repeat(batch.row[:, None], batch.scored.shape[1], axis=1)

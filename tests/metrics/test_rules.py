@@ -105,7 +105,29 @@ def expect_collisions(pred, target, valid, modes):
     return hit > 0
 
 
+def off_road(pred, target, valid, modes):
+    """Each agent is a scene, whose road is a diamond around its first true point."""
+    if valid.shape != target.shape[:-1]:
+        return jaxeval.off_road(pred[..., 1:, :], None, valid)
+    xp = np if isinstance(target, np.ndarray) else jnp
+    centre = xp.take_along_axis(target, valid.argmax(axis=-1)[..., None, None], axis=-2)
+    diamond = jaxeval.ring_edges([[[DIAMOND, 0], [0, DIAMOND], [-DIAMOND, 0], [0, -DIAMOND]]])
+    road = jaxeval.Drivable(xp.add(*xp.broadcast_arrays(centre[..., None, :], diamond.astype(np.float32))))
+    flags = jaxeval.off_road(
+        pred[..., None, :, :, :], road, valid[..., None, :], mode_valid=modes[..., None, :]
+    )
+    return flags.mean_over(-2)
+
+
+def expect_off_road(pred, target, valid, modes):
+    return modes & (np.abs(pred[:, valid].astype(float) - target[valid][0]).sum(axis=-1) > DIAMOND).any(
+        axis=-1
+    )
+
+
+DIAMOND = 6
 METRICS = [
+    Metric("off_road", off_road, expect_off_road),
     Metric("displacement", one_mode(jaxeval.displacement), lambda p, t, v, m: by_step(p[0], t, v)),
     Metric("ade", one_mode(jaxeval.ade), lambda p, t, v, m: reference.ade(p[0], t, v)),
     Metric("fde", one_mode(jaxeval.fde), lambda p, t, v, m: reference.fde(p[0], t, v)),

@@ -1,0 +1,22 @@
+"""The metrics that read the map."""
+
+import jax.numpy as jnp
+
+from jaxeval.metrics.masked import Masked
+from jaxeval.metrics.off_road import off_road as leaves_road
+from jaxeval.protocols.measures import Metric, measure
+from jaxeval.protocols.selection import Top
+
+
+@measure(
+    Metric("off_road_rate", "", "share of all the agent's modes with a point outside the drivable polygons"),
+    Metric("truth_off_road_rate", "", "1 if the true path has a point outside the drivable polygons"),
+    needs="drivable",
+)
+def off_road(top: Top) -> tuple[Masked, ...]:
+    errors, inputs = top.errors, top.errors.inputs
+    assert inputs.drivable is not None
+    exists = jnp.broadcast_to(errors.counted, inputs.pred.shape[:-2])
+    forecast = leaves_road(inputs.pred, inputs.drivable, errors.valid, mode_valid=exists)
+    truth = leaves_road(inputs.target[..., None, :, :], inputs.drivable, errors.valid)
+    return errors.marked(forecast.mean_over(-1)), truth.mean_over(-1)
