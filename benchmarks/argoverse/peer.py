@@ -7,6 +7,10 @@ import numpy as np
 from av2.datasets.motion_forecasting.eval import metrics
 from av2.datasets.motion_forecasting.eval.submission import ChallengeSubmission
 from av2.datasets.motion_forecasting.scenario_serialization import load_argoverse_scenario_parquet
+from av2.geometry.interpolate import compute_midpoint_line
+from av2.map.map_api import ArgoverseStaticMap
+
+from benchmarks.argoverse.maps import map_path
 
 
 def focal_future(file: str | Path) -> np.ndarray:
@@ -62,3 +66,12 @@ def multi_agent(worlds: np.ndarray, truth: np.ndarray, probs: np.ndarray) -> dic
 def means(results: list[dict[str, Any]]) -> dict[str, float]:
     """Over the scenarios, with actors pooled."""
     return {key: float(np.hstack([result[key] for result in results]).mean()) for key in results[0]}
+
+
+def centrelines(file: str | Path) -> np.ndarray:
+    """`[lanes, 20, 2]` from the map beside a scenario, as DeMo's extractor takes them."""
+    lanes = ArgoverseStaticMap.from_json(map_path(Path(file).parent)).vector_lane_segments.values()
+    lines = (
+        compute_midpoint_line(lane.left_lane_boundary.xyz, lane.right_lane_boundary.xyz, 20) for lane in lanes
+    )
+    return np.array([line[:, :2] for line, _ in lines])

@@ -5,11 +5,12 @@ A page is what the system reads at once, so checking the rows of a batch reads n
 
 import dataclasses
 import io
+import itertools
 import math
 import mmap
 import os
-from collections.abc import Callable, Iterable
-from itertools import chain, starmap
+import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -20,10 +21,10 @@ from jaxeval.data.store import paging
 from jaxeval.errors import InputError
 
 _PAGE = 4096
-_PAGES_AT_ONCE = 1024
+_PAGES_AT_ONCE = 128
 _SMALL_FILE_PAGES = 64
 _DENSE_RUN_BYTES = 8 * _PAGE  # runs that lie closer than this are checked as one
-_CHECKSUM = np.dtype("<u8")
+_CHECKSUM_BYTES = 8
 _T = TypeVar("_T")
 Rows = slice | np.ndarray
 
@@ -62,14 +63,13 @@ class _Geometry:
         return -(-(len(self.header()) + self.shape[0] * self.row_bytes) // _PAGE)
 
 
-def _salt_bits(salt: str) -> np.uint64:
-    return np.uint64(xxhash.xxh3_64_intdigest(salt.encode()))
+def _first_seed(salt: str) -> int:
+    return xxhash.xxh3_64_intdigest(salt.encode()) >> 1  # leaves room to add a page's number
 
 
-def _checksums(pages: Iterable[np.ndarray], numbers: np.ndarray, salt: np.uint64) -> np.ndarray:
-    """The salt and the pages' numbers expose a sound page in the wrong place."""
-    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, pages), _CHECKSUM, len(numbers))
-    return hashes ^ numbers.astype(_CHECKSUM) ^ salt
+def _checksums(pages: np.ndarray, seed: int) -> bytes:
+    """For `[n, _PAGE]` bytes. Each page has a seed of its own, which exposes one in the wrong place."""
+    return struct.pack(f"<{len(pages)}Q", *map(xxhash.xxh3_64_intdigest, pages, itertools.count(seed)))
 
 
 class ArrayWriter:
@@ -96,11 +96,11 @@ class ArrayWriter:
             file.write(self._geometry().header())
             file.truncate(pages * _PAGE)
             for start in range(0, pages, _PAGES_AT_ONCE):
-                numbers = np.arange(start, min(start + _PAGES_AT_ONCE, pages))
+                count = min(_PAGES_AT_ONCE, pages - start)
                 file.seek(start * _PAGE)
-                content = np.frombuffer(file.read(len(numbers) * _PAGE), np.uint8).reshape(-1, _PAGE)
+                content = np.frombuffer(file.read(count * _PAGE), np.uint8).reshape(-1, _PAGE)
                 file.seek(0, os.SEEK_END)
-                file.write(_checksums(content, numbers, _salt_bits(salt)).data)
+                file.write(_checksums(content, _first_seed(salt) + start))
 
     def _geometry(self) -> _Geometry:
         return _Geometry(self.dtype, (self.rows, *self.row_shape))
@@ -115,11 +115,11 @@ class StoredArray:
         """`on_damage` may raise a better explanation than that the file is damaged."""
         self._on_damage = on_damage
         geometry = _Geometry(dtype, shape)
-        self.path, self.dtype, self.shape, self._salt = path, dtype, shape, _salt_bits(salt)
+        self.path, self.dtype, self.shape, self._seed = path, dtype, shape, _first_seed(salt)
         self._offset, self._row_bytes = len(geometry.header()), geometry.row_bytes
         self._pages = geometry.pages()
         self._stamp: tuple[int, ...] = ()
-        self._unchecked: np.ndarray | None = None  # None once every page has passed
+        self._unchecked: bytearray | None = None  # 1 for each page; None once every page has passed
         self._kept: np.ndarray | None = None  # the whole of a small array
         self._next_row, self._was_on_disk = 0, True
         try:
@@ -166,7 +166,7 @@ class StoredArray:
             status = os.fstat(descriptor)
             self._check_size(status)
             if _stamp(status) != self._stamp:
-                self._unchecked, self._kept, self._stamp = np.ones(self._pages, bool), None, _stamp(status)
+                self._unchecked, self._kept, self._stamp = bytearray([1]) * self._pages, None, _stamp(status)
             return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
         finally:
             os.close(descriptor)
@@ -180,28 +180,23 @@ class StoredArray:
         return start == expected
 
     def _check_size(self, status: os.stat_result) -> None:
-        if status.st_size != (expected := self._pages * (_PAGE + _CHECKSUM.itemsize)):
+        if status.st_size != (expected := self._pages * (_PAGE + _CHECKSUM_BYTES)):
             raise DamagedFileError(self.path, f"it has {status.st_size:,} bytes, not {expected:,}")
 
     def _check(self, content: mmap.mmap, spans: list[tuple[int, int]]) -> None:
-        if (unchecked := self._unchecked) is None or not spans:
+        if (unchecked := self._unchecked) is None:
             return
-        pages = np.ndarray((self._pages, _PAGE), np.uint8, content)
-        first, end = spans[0]
-        if len(spans) == 1 and unchecked[first + 1 : end].all() and end > first + 1:
-            numbers, chosen = np.arange(first, end), iter(pages[first:end])
-        else:
-            numbers = np.fromiter(chain(*starmap(range, spans)), np.intp)
-            numbers = numbers[unchecked[numbers]]
-            chosen = map(pages.__getitem__, numbers.tolist())
-        stored = np.ndarray(self._pages, _CHECKSUM, content, pages.nbytes)[numbers]
-        found = _checksums(chosen, numbers, self._salt)
-        if found.tobytes() != stored.tobytes():
-            raise DamagedFileError(
-                self.path, f"a checksum fails at byte {numbers[found != stored][0] * _PAGE:,}"
-            )
-        unchecked[numbers] = False
-        if not unchecked[-1] and not unchecked.any():
+        pages, table = np.ndarray((self._pages, _PAGE), np.uint8, content), self._pages * _PAGE
+        for start, stop in spans:
+            if (first := unchecked.find(1, start, stop)) < 0:
+                continue
+            end = unchecked.rfind(1, first, stop) + 1
+            stored = content[table + first * _CHECKSUM_BYTES : table + end * _CHECKSUM_BYTES]
+            if (found := _checksums(pages[first:end], self._seed + first)) != stored:
+                page = first + int((np.frombuffer(found, "u8") != np.frombuffer(stored, "u8")).argmax())
+                raise DamagedFileError(self.path, f"a checksum fails at byte {page * _PAGE:,}")
+            unchecked[first:end] = bytes(end - first)
+        if not unchecked[-1] and 1 not in unchecked:
             self._unchecked = None
 
     def _spans(self, rows: Rows | Runs) -> list[tuple[int, int]]:
