@@ -28,7 +28,6 @@ from jaxeval.waymo.files.records import read_records
 # A tenth of the larger size is also prepared, to show that memory does not grow. Waymo's take 1 MB each.
 SCENARIOS = {"av2": {"small": 32, "validation": 24_988}, "waymo": {"small": 32, "validation": 8_000}}
 PEER_SAMPLE = 32  # scenarios that av2 reads, at tens of milliseconds each
-COLD_BATCHES = 60
 
 _PREPARE = """
 import json, os, sys, time
@@ -58,7 +57,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         for (name, data), shuffle in itertools.product(stores.items(), (False, True)):
             yield _checksums(name, data, size, shuffle=shuffle)
         if sys.platform == "linux":
-            yield _cold_batches(stores["AV2"], size)
+            yield cold_batches(stores["AV2"], size)
 
 
 def _split(dataset: str, count: int, settings: Settings) -> Path:
@@ -146,12 +145,12 @@ def _checksums(name: str, data: jaxeval.Dataset, size: str, *, shuffle: bool) ->
     return Case(label, size, "host", first_epoch, {"no checksums": unchecked}, targets)
 
 
-def _cold_batches(data: jaxeval.Dataset, size: str) -> Case:
+def cold_batches(data: jaxeval.Dataset, size: str, count: int = 60) -> Case:
     """Gigabytes stand in for seconds, so a speed-up of 2/3 means 1.5 bytes read for each one used."""
     paths = list(data.path.rglob("*.npy"))
 
     def batches() -> Iterator[jaxeval.Batch]:
-        return itertools.islice(jaxeval.load(data.path).batches(32, seed=0), COLD_BATCHES)
+        return itertools.islice(jaxeval.load(data.path).batches(32, seed=0), count)
 
     def bytes_read() -> SelfTimed:
         for path in paths:

@@ -51,10 +51,14 @@ def _in_pool(function: Callable[[_Task], _Result], tasks: Iterator[_Task]) -> It
     if workers == 1 or multiprocessing.current_process().daemon:
         yield from map(function, tasks)
         return
-    # Ctrl-C is left to this process, which then stops the workers. None of them needs threads for algebra.
-    quiet = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-    context, env = loky.backend.get_context("loky"), {"OPENBLAS_NUM_THREADS": "1"}
-    with loky.ProcessPoolExecutor(workers, context=context, env=env, **quiet) as pool:
+    pool = loky.ProcessPoolExecutor(
+        workers,
+        context=loky.backend.get_context("loky"),
+        env={"OPENBLAS_NUM_THREADS": "1"},
+        initializer=signal.signal,  # Ctrl-C is left to this process, which then stops the workers
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
+    with pool:
         yield from _in_order(pool, function, tasks, ahead=2 * workers)
 
 
