@@ -134,7 +134,9 @@ def read_tracks(files: Sequence[str], *, future: bool, context: bool) -> tuple[S
             filled[:, axis][cell] = values
         return filled.reshape(*valid.shape, len(columns))
 
-    object_type = object_type[rows][first]
+    # Each track's earliest type, so that a later label never reaches a predictor.
+    earliest = np.flatnonzero(step == valid.argmax(axis=1)[track])
+    object_type = object_type[rows][earliest[np.argsort(track[earliest])]]
     tracks = Scenarios(
         recording=scenario_id,
         agent_count=counts,

@@ -54,7 +54,7 @@ def prepare(
                 raise InputError(f"{data} is already prepared: give the raw files, or copy the folder")
             prepared = Dataset(data)
             _check_options(prepared.info, data, {"dataset": dataset, **options}, has_maps=prepared.has_maps)
-            return prepared.select(protocol=protocol)
+            return prepared.select(protocol=protocol, maps=False if options.get("maps") is False else None)
         _check_options(source.info, data, {"dataset": dataset, **options}, has_maps=False)
     else:
         source = _read(registry.get(DatasetRecord, str(dataset)), data, chosen, options)
@@ -90,6 +90,8 @@ def _read(
 def _check_options(info: Info, path: Path, options: dict[str, object], *, has_maps: bool) -> None:
     """Refuses prepared data that was cut otherwise than asked, rather than ignore an option."""
     stored = {**vars(info), **info.options, "context": info.has_context, "maps": has_maps}
+    if options.get("maps") is False:  # any data can be read without its maps
+        stored["maps"] = False
     for name, value in options.items():
         # A flag's value is text where no data set was named to give its type.
         if value not in (None, stored.get(name), str(stored.get(name))):

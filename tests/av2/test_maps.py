@@ -155,7 +155,9 @@ def test_a_bad_map_is_refused_by_its_scenario(made, tmp_path, damage, message):
 def test_a_gap_in_a_scored_track_names_the_release(made, tmp_path):
     _, table, archive = made
     gap = (table["object_category"].to_numpy() == 3) & (table["timestep"].to_numpy() == 70)
-    with pytest.raises(InputError, match="timestep 70. Scenario one has a gap in a scored track.*April 2022"):
+    with pytest.raises(
+        InputError, match=r"timestep 70\. Scenario one has a gap in a scored track.*April 2022"
+    ):
         jaxeval.prepare("av2", written(tmp_path / "gap", table.filter(~gap), archive))
 
 

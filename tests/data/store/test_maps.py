@@ -41,6 +41,7 @@ def test_each_scene_keeps_its_map_in_any_batch(data, options):
                 (*batch.observed.map, batch.target), (*alone.observed.map, alone.target), strict=True
             ):
                 assert_same_but_for_padding(array[row], own[0])
+    assert jaxeval.prepare(None, data.path, maps=False).scene(0).observed.map is None
     assert next(data.select(maps=False).batches(9)).observed.map is None
 
 
@@ -65,7 +66,9 @@ def test_damage_in_a_large_file_is_found_by_a_shuffled_batch(tmp_path):
     content = bytearray(path.read_bytes())
     content[70 * 4096 + 5] ^= 1
     path.write_bytes(content)
-    with pytest.raises(jaxeval.InputError, match="position.npy is damaged .a checksum fails at byte 286,720"):
+    with pytest.raises(
+        jaxeval.InputError, match=r"position\.npy is damaged \(a checksum fails at byte 286,720"
+    ):
         list(data.batches(4, seed=0))
 
 
