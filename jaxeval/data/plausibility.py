@@ -40,8 +40,12 @@ def in_metres(recording: Recording, unit: str | None) -> Recording:
     scale = METRES.get(unit or "m", 1.0)
     if recording.unit is not None or scale == 1:
         return recording
+    estimates = recording.estimates
     return dataclasses.replace(
-        recording, position=recording.position * scale, resolution=recording.resolution * scale
+        recording,
+        position=recording.position * scale,
+        resolution=recording.resolution * scale,
+        estimates=estimates and estimates._replace(position=estimates.position * scale),
     )
 
 
@@ -143,8 +147,7 @@ def _speeds(recording: Recording, dt: float) -> tuple[np.ndarray, np.ndarray]:
     later = np.minimum(rows + np.array([[1], [max(1, min(round(_SPEED_SPAN_S / dt), last))]]), last)
     steps = (recording.frame[later] - recording.frame[rows]) / recording.stride
     same_agent = recording.agent[later] == recording.agent[rows]
-    points = recording.position.view(np.complex128)[:, 0]
-    distance = np.abs(points[later] - points[rows])
+    distance = np.abs(recording.points[later] - recording.points[rows])
     speed = np.divide(distance, steps * dt, out=np.full(later.shape, np.inf), where=same_agent).min(axis=0)
     moves = same_agent[0] & (speed > 0)
     return rows[moves], speed[moves]

@@ -2,12 +2,33 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxeval.errors import InputError
 
 MAX_COORDINATE = 1e12
+_PER_ROW = ("frame", "agent", "position", "heading", "time", "size", "target")
+
+
+class Estimates(NamedTuple):
+    """For each row of a resampled recording, what the samples up to its own time say of it.
+
+    Attributes:
+        position: `[R, 2]` carried forward from earlier samples.
+        heading: `[R]` the last sample's, if any.
+        until: `[R]` the frame by which the next sample has arrived. A window with an earlier present
+            takes the estimate in place of the row's own values.
+        is_present: `[R]` False where the earlier samples are too few for an estimate.
+        is_confirmed: `[R]` False where no sample follows soon, so that the row is only an estimate.
+    """
+
+    position: np.ndarray
+    heading: np.ndarray | None
+    until: np.ndarray
+    is_present: np.ndarray
+    is_confirmed: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,13 +42,15 @@ class Recording:
         agent: `[R]` index into `agent_names`.
         agent_names: The distinct ids, sorted; int64 or text.
         position: `[R, 2]` float64.
-        heading: `[R]` recorded orientation in radians, if any.
+        heading: `[R]` recorded orientation in radians, if any; NaN where a row has none.
         labels: `[R]` int8 for each slice; a scene takes the value at its present.
         frame_label: Turns frames into the file's own numbers, where those are times.
         time: `[R]` what the file's clock reads, if it has one beside its frames.
         unit: The unit that the file states, if any. Lengths have been converted from it to metres.
         resolution: The gap between neighbouring positions, if the file's type is narrower than float64.
         size: `[R, 2]` the length and the width in the unit of the results, if any; 0 where unknown.
+        target: `[R]` whether the agent may be scored at this present. None allows all.
+        estimates: None unless the recording was resampled.
     """
 
     name: str
@@ -43,6 +66,8 @@ class Recording:
     unit: str | None = None
     resolution: float = 0.0
     size: np.ndarray | None = None
+    target: np.ndarray | None = None
+    estimates: Estimates | None = None
 
     @classmethod
     def from_rows(
@@ -60,6 +85,7 @@ class Recording:
         frame_label: Callable[[np.ndarray], np.ndarray] = np.asarray,
         time: np.ndarray | None = None,
         size: np.ndarray | None = None,
+        target: np.ndarray | None = None,
     ) -> "Recording":
         """Sorts and checks rows in any order. `where(i)` names row i in a message: "a.txt, line 7".
 
@@ -68,7 +94,7 @@ class Recording:
         """
         usable = (np.abs(position) < MAX_COORDINATE).all(axis=1)
         if heading is not None:
-            usable &= np.isfinite(heading)
+            usable &= ~np.isinf(heading)
         if not usable.all():
             raise InputError(
                 f"{where(int(usable.argmin()))}: a position or heading is not a finite number "
@@ -80,7 +106,7 @@ class Recording:
         frame, position = frame.astype(np.int64, copy=False), position.astype(float, copy=False)
         order = np.lexsort((frame, agent))
         rows = cls(name, 1, frame, agent, agent_names, position, heading, labels or {}, frame_label, time)
-        rows = dataclasses.replace(rows, size=size).take(order)
+        rows = dataclasses.replace(rows, size=size, target=target).take(order)
 
         same_agent, steps = np.diff(rows.agent) == 0, np.diff(rows.frame)
         if len(repeats := np.flatnonzero(same_agent & (steps == 0))):
@@ -94,17 +120,20 @@ class Recording:
             stride = int(values[counts.argmax()]) if len(values) else 1
         return dataclasses.replace(rows, stride=stride)
 
+    @property
+    def points(self) -> np.ndarray:
+        """`[R]` the positions as complex numbers, which gather and subtract several times faster."""
+        return self.position.view(np.complex128)[:, 0]
+
     def take(self, rows: np.ndarray) -> "Recording":
         """The rows that a mask or an index selects."""
+        index = np.flatnonzero(rows) if rows.dtype == bool else rows
+        arrays = {name: _taken(getattr(self, name), index) for name in _PER_ROW}
         return dataclasses.replace(
             self,
-            frame=self.frame[rows],
-            agent=self.agent[rows],
-            position=np.ascontiguousarray(self.position[rows]),
-            heading=None if self.heading is None else self.heading[rows],
-            time=None if self.time is None else self.time[rows],
-            size=None if self.size is None else self.size[rows],
-            labels={name: label[rows] for name, label in self.labels.items()},
+            labels={name: label[index] for name, label in self.labels.items()},
+            estimates=self.estimates and Estimates._make(_taken(array, index) for array in self.estimates),
+            **arrays,  # type: ignore[arg-type]
         )
 
     def thinned(self, every: int) -> "Recording":
@@ -116,10 +145,14 @@ class Recording:
         """Consecutive parts, cut at index floor(share * n) of the n distinct frames for each share."""
         frames = np.unique(self.frame)
         cuts = [int(share * len(frames) + 1e-9) for share in shares]  # in floats, 0.7 * 90 is below 63
-        part = np.searchsorted(frames[cuts], self.frame, "right")
+        part = np.searchsorted(cuts, np.searchsorted(frames, self.frame), "right")
         return [self.take(part == index) for index in range(len(shares) + 1)]
 
 
-def check_every(every: int) -> None:
+def _taken(array: np.ndarray | None, index: np.ndarray) -> np.ndarray | None:
+    return None if array is None else array.take(index, axis=0)
+
+
+def check_every(every: int, option: str = "every") -> None:
     if not 1 <= every <= 10**6 or every != int(every):
-        raise InputError(f"every must be a whole number from 1 to a million, not {every}")
+        raise InputError(f"{option} must be a whole number from 1 to a million, not {every}")

@@ -7,7 +7,7 @@ import pytest
 
 import jaxeval
 from jaxeval import InputError
-from jaxeval.data import windows
+from jaxeval.data import cuts, windows
 from jaxeval.data.readers.simulated import simulate
 from jaxeval.limits import MAX_AGENTS, MAX_STEPS
 from tests.data.helpers import agents_of, constant_velocity_table, cut, recording, walk
@@ -39,7 +39,7 @@ def plain_windows(rows, rule, obs_len, pred_len, stride):
 @pytest.mark.parametrize("rule", windows.RULES)
 @pytest.mark.parametrize(("seed", "obs_len", "pred_len"), [(0, 3, 5), (1, 6, 4)])
 def test_windows_equal_a_plain_loop(rule, seed, obs_len, pred_len, monkeypatch):
-    monkeypatch.setattr(windows, "_CHUNK_POINTS", 500)
+    monkeypatch.setattr(cuts, "_CHUNK_POINTS", 500)
     random = np.random.default_rng(seed)
     rows = [
         (7 + 3 * frame, agent, *random.normal(4e6, 5, 2))

@@ -1,5 +1,6 @@
 """ETH/UCY in four columns (frame, id, x, y), with its leave-one-out splits."""
 
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from jaxeval.data.readers.download import fetch
 from jaxeval.data.readers.releases import Release, fixed_rate_recording, version_of
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
+from jaxeval.data.splits import SPLITS
 from jaxeval.data.tables.clock import TIME_NAMES
 from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.sources import read_table
@@ -17,7 +19,6 @@ from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
 
 DT = 0.4
-SPLITS = ("train", "val", "test")
 TEST_RECORDINGS = {
     "eth": ("biwi_eth",),
     "hotel": ("biwi_hotel",),
@@ -64,7 +65,7 @@ SCHEMA = Schema(
         "time": TIME_NAMES,
     },
     required=("frame", "id", "x", "y"),
-    by_position=("frame id x y",),
+    by_position=("frame id x y", f"frame id {'- ' * 11}x - y -"),  # the second is AgentFormer's
 )
 _TRAIN_SHARE = 0.8
 
@@ -82,9 +83,13 @@ def read(
     """The five test sets, or one split of the fold that leaves `test_scene` out."""
     if split not in SPLITS:
         raise InputError(f"unknown split {split!r}: choose from {', '.join(SPLITS)}")
-    if test_scene not in TEST_RECORDINGS and (test_scene is not None or split != "test"):
-        raise InputError(f"test_scene must be one of {', '.join(TEST_RECORDINGS)}, not {test_scene}")
+    unknown = InputError(f"test_scene must be one of {', '.join(TEST_RECORDINGS)}, not {test_scene}")
+    if test_scene not in (None, *TEST_RECORDINGS):
+        raise unknown
     files = Files(data)
+    test_scene = test_scene or files.only_fold()
+    if test_scene is None and split != "test":
+        raise unknown
     if not files.path.is_dir():
         if test_scene is not None:
             raise InputError(f"{data} is one recording, and a fold needs the folder of all eight")
@@ -98,8 +103,7 @@ def read(
         rows = files.test_sets([test_scene] if test_scene else TEST_RECORDINGS)
     else:
         others = [name for name in _RELEASES if name not in TEST_RECORDINGS[test_scene]]
-        parts = [files.find(name).split_in_time(_TRAIN_SHARE) for name in others]
-        rows = {"all": [part[SPLITS.index(split)] for part in parts]}
+        rows = {"all": [files.part(name, split) for name in others]}
     return windowed(
         rows,
         windows=windows,
@@ -129,18 +133,47 @@ class Files:
         self._paths: dict[str, str] = {}
         for file in sorted(self._found, key=len):
             self._paths.setdefault(unpacked_name(Path(file).name).lower(), file)
+        self._at_top = set(self._paths)
+        if self.path.is_dir() and self._at_top.isdisjoint(CHECKSUMS):
+            # Social-GAN has folders such as eth/train and eth/test, and AgentFormer has eth alone.
+            for fold, part in itertools.product(("", *TEST_RECORDINGS), ("", *SPLITS)):
+                if (fold or part) and (folder := Path(self._found.root, fold, part)).is_dir():
+                    for file in search(folder, "eth_ucy", named("*.txt", "*.txt.*"), deep=False):
+                        self._paths.setdefault(unpacked_name(Path(file).name).lower(), file)
+
+    def only_fold(self) -> str | None:
+        """The set that this folder leaves out, if it holds a single fold as other loaders lay it out."""
+        in_parts = [row for row, names in TEST_RECORDINGS.items() if self._parts_of(names[0])]
+        whole = [row for row, names in TEST_RECORDINGS.items() if f"{names[0]}.txt" in self._paths]
+        if in_parts:
+            left_out = [row for row in TEST_RECORDINGS if row not in in_parts]
+        else:
+            is_test = self.path.absolute().name == "test" or not self._at_top
+            left_out = whole if is_test and self.path.is_dir() else []
+        return left_out[0] if len(left_out) == 1 and len(whole) <= 1 else None
+
+    def part(self, name: str, split: str) -> Recording:
+        """The train or val part of a recording: its own file, unless the whole one lies at the top."""
+        if f"{name}.txt" not in self._at_top and split in self._parts_of(name):
+            return self.read(Path(self._paths[f"{name}_{split}.txt"]), name, is_part=True)
+        return self.find(name).split_in_time(_TRAIN_SHARE)[SPLITS.index(split)]
+
+    def _parts_of(self, name: str) -> list[str]:
+        return [split for split in SPLITS if f"{name}_{split}.txt" in self._paths]
 
     def test_sets(self, rows: Iterable[str] = TEST_RECORDINGS) -> dict[str, list[Recording]]:
         return {row: [self.find(name) for name in TEST_RECORDINGS[row]] for row in rows}
 
     def find(self, name: str) -> Recording:
         if f"{name}.txt" not in self._paths:
-            raise InputError(f"{self.path} has no {name}.txt")
+            splits = sorted({split for other in _RELEASES for split in self._parts_of(other)})
+            remedy = f". Read the parts that it has with --split={splits[0]}" if splits else ""
+            raise InputError(f"{self.path} has no {name}.txt{remedy}")
         return self.read(Path(self._paths[f"{name}.txt"]), name)
 
-    def read(self, path: Path, name: str) -> Recording:
-        table = read_table(path, SCHEMA)
-        recording, self._pinned[name] = fixed_rate_recording(table, name, DT, _RELEASES.get(name))
+    def read(self, path: Path, name: str, *, is_part: bool = False) -> Recording:
+        release = None if is_part else _RELEASES.get(name)
+        recording, self._pinned[name] = fixed_rate_recording(read_table(path, SCHEMA), name, DT, release)
         return recording
 
     def version(self) -> str:
@@ -152,6 +185,7 @@ class Files:
     def unread(self) -> Found:
         """The folder's files that are no part of ETH/UCY."""
         # The recordings of other folds belong here, and so does L-CAS.
-        known = {self._paths.get(name) for name in (*CHECKSUMS, "lcas.ndjson", "lcas.csv")}
+        folds = [f"{name}_{split}.txt" for name in _RELEASES for split in SPLITS if self.only_fold()]
+        known = {self._paths.get(name) for name in (*CHECKSUMS, *folds, "lcas.ndjson", "lcas.csv")}
         others = [file for file in (*self._found, *self._found.others) if file not in known]
         return Found(self._found.root, (), others if self.path.is_dir() else ())

@@ -9,17 +9,17 @@ from jaxeval.data.readers.download import fetch
 from jaxeval.data.readers.releases import Release, find_files, version_of
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
+from jaxeval.data.splits import SPLITS
 from jaxeval.data.tables.clock import TIME_NAMES, check_fixed_rate
 from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.ndjson import read_ndjson
 from jaxeval.data.tables.sources import read_table
 from jaxeval.data.tables.text_files import unpacked_name
-from jaxeval.data.tables.time_grid import recordings_of
+from jaxeval.data.tables.time_grid import Attributes, recordings_of
 from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
 
 DT = 0.4
-SPLITS = ("train", "val", "test")
 CREDIT = (
     "Data: L-CAS by Sun et al. (ICRA 2018) and Yan et al. (IROS 2017); "
     "its ndjson form is by Kothari, Kreiss and Alahi (TrajNet++)."
@@ -97,7 +97,7 @@ def read_recordings(
     table = read_table(path, _CSV)
     yaw = np.angle((table.finite("rot_w") + 1j * table.finite("rot_z")) ** 2)  # 2 atan2(z, w), wrapped
     found = list(
-        recordings_of(table, lambda scene: "lcas" if scene is None else f"lcas/{scene}", heading=yaw)
+        recordings_of(table, lambda scene: "lcas" if scene is None else f"lcas/{scene}", Attributes(yaw))
     )
     check_fixed_rate([step for _, step in found], DT)
     return [recording for recording, _ in found], "original L-CAS csv", notes

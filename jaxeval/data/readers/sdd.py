@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from jaxeval.data.readers.releases import find_files
-from jaxeval.data.readers.tracks import Types
+from jaxeval.data.readers.track_columns import Types
 from jaxeval.data.recording import Recording, check_every
 from jaxeval.data.scenes import Source
 from jaxeval.data.tables.columns import Schema

@@ -6,13 +6,12 @@ from pathlib import Path
 from jaxeval.data.discovery import is_document, search
 from jaxeval.data.readers.releases import NamedFiles, name_files
 from jaxeval.data.tables.columns import Chosen, Schema
-from jaxeval.data.tables.sources import is_parquet
+from jaxeval.data.tables.sources import check_format, is_parquet
 from jaxeval.data.tables.text_files import open_text, unpacked_name
 from jaxeval.data.tables.text_layout import MAX_LINE_CHARACTERS, starts_a_table
 from jaxeval.errors import InputError
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".tab")
-_UNREADABLE_TABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".feather", ".orc", ".zst", ".lz4")
 _OTHER_SUFFIXES = (".json", ".ndjson", ".jsonl", ".npy", ".npz", ".tar", ".xml", ".yaml", ".yml", ".bak", "~")
 
 
@@ -38,8 +37,8 @@ def find_tables(data: Path, schema: Schema, chosen: Chosen) -> NamedFiles:
     stems = {Path(unpacked_name(file)).with_suffix("") for file in found}
     for other in map(Path, found.others):
         exported = other.with_suffix("") in stems or str(other.with_suffix("")) in found
-        if other.suffix.lower() in _UNREADABLE_TABLE_SUFFIXES and not exported:
-            raise InputError(f"{other} is in a format that is not read: save it as .csv, or move it away")
+        if not exported:
+            check_format(other)
     if not found:
         raise InputError(" ".join([f"{found.root} has no .csv or other table of tracks.", *found.notes]))
     return name_files(found)

@@ -1,29 +1,29 @@
 """The user's own tracks: a table of frame or time, id, x and y, with optional heading and type."""
 
-import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from jaxeval.data.plausibility import check_strides, check_unit
+from jaxeval.data.readers.track_columns import Types, heading_of, size_of, targets_of, without_dropouts
 from jaxeval.data.readers.track_files import find_tables
-from jaxeval.data.recording import MAX_COORDINATE, Recording, check_every
+from jaxeval.data.recording import Recording, check_every
+from jaxeval.data.resampling import Grid
 from jaxeval.data.scenes import Source
+from jaxeval.data.splits import Split
 from jaxeval.data.tables.clock import IGNORE_THE_CLOCK, TIME_NAMES, Step, seconds_between_samples
-from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.columns import Chosen, Schema
 from jaxeval.data.tables.sources import read_table
-from jaxeval.data.tables.table import Table, folded
 from jaxeval.data.tables.text_files import unpacked_name
-from jaxeval.data.tables.time_grid import recordings_of
-from jaxeval.data.tables.units import METRES
+from jaxeval.data.tables.time_grid import Attributes, recordings_of, resampled_recordings
 from jaxeval.data.windows import windowed
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
-MAX_TYPES = 127
+MAX_RESULT_ROWS = 1000
 _CASES = "case case_id episode episode_id sequence_id video_id clip_id trial_id"
 SCHEMA = Schema(
     names={
@@ -39,14 +39,17 @@ SCHEMA = Schema(
         "case": _CASES,
         "length": "agent_length object_length vehicle_length v_length",
         "width": "agent_width object_width vehicle_width v_width",
+        "target": "",
     },
     required=("frame|time", "id", "x", "y"),
     by_position=("frame id x y",),
-    text=("id", "type", "recording", "case"),
+    text=("id", "type", "recording", "case", "target"),
     choosable=True,
     lenient=("length", "width"),
 )
-_OTHER_DT = f"Leave --dt out or mend it; to keep fewer samples, use --every. {IGNORE_THE_CLOCK}"
+_OTHER_DT = (
+    f"Leave --dt out or mend it. For another step, use --every or --resample=SECONDS. {IGNORE_THE_CLOCK}"
+)
 
 
 def read(
@@ -59,6 +62,14 @@ def read(
     every: int = 1,
     columns: str | None = None,
     unit: str | None = None,
+    resample: float | None = None,
+    max_gap: float | None = None,
+    targets: str | None = None,
+    window_stride: int = 1,
+    split: str | None = None,
+    split_by: str | None = None,
+    split_shares: str | Sequence[float] | None = None,
+    by_recording: bool = False,
 ) -> Source:
     """Reads a file, a folder of files, a mapping of arrays, a 2-D array or a data frame.
 
@@ -72,6 +83,15 @@ def read(
         columns: Which column is which, by header name or index from 0: "frame=t,id=track,x=0".
         unit: Of the positions, such as "m", "cm", "mm", "ft" or "px". Results are in metres, or in pixels.
             Without it the header says, or else they are metres if the agents' speeds allow that.
+        resample: Puts samples with any timing on a grid with this many seconds between its steps.
+        max_gap: The longest gap between two samples that `resample` bridges, in seconds. By default it
+            is 2.2 steps, and at least half a second.
+        targets: The name or index of a column that marks the agents to score.
+        window_stride: Steps from one scene's present to the next one's.
+        split: "train", "val" or "test". Without it, all of the data is read.
+        split_by: "time" (the default) splits each recording, and "recording" keeps each one whole.
+        split_shares: The three splits' percentages; "70,10,20" by default.
+        by_recording: Gives each recording its own row of results.
     """
     if data is None:
         raise InputError("tracks needs a table: give its path as --data")
@@ -79,102 +99,139 @@ def read(
     if dt is not None and not 0 < dt < math.inf:
         raise InputError(f"dt must be a positive number of seconds, not {dt}")
     check_every(every)
-    in_folder = isinstance(data, Path) and data.is_dir()
-    notes: tuple[str, ...] = ()
-    sources: Mapping[str, object] = {"tracks": data}
-    if isinstance(data, Path) and in_folder:
-        sources = files = find_tables(data, SCHEMA, SCHEMA.parse(columns))
-        notes = files.notes
-    elif isinstance(data, Path):
-        sources = {Path(unpacked_name(data.name)).stem: data}
-    types = Types()
-    steps: list[Step] = []
-    recordings: list[Recording] = []
-    for stem, source in sources.items():
-        table = read_table(source, SCHEMA, columns)
-        name = functools.partial(_recording_name, stem, in_folder=in_folder)
-        for recording, step in recordings_of(
-            table, name, heading=heading_of(table), labels=types.labels(table), size=_size_of(table, unit)
-        ):
-            recordings.append(recording.thinned(every) if every > 1 else recording)
-            steps.append(step)
-        del table  # or it would be held while the next one is read
-    dt = seconds_between_samples(steps, dt, _OTHER_DT)
-    check_strides([r for r, step in zip(recordings, steps, strict=True) if step.frames and not step.ticks])
-    strides = sorted({step.frames for step in steps if step.frames})
-    if strides not in ([], [1]):
-        apart = " or ".join(map(str, strides[:5]))
-        notes += (f"The table's samples are {apart} frames apart, taken as {dt:g} s.",)
-    recordings, slices = types.finish(recordings)
+    check_every(window_stride, "window_stride")
+    grid, part = _grid(resample, max_gap, every), Split.of(split, split_by, split_shares)
+    # A column that happens to be called target marks nothing unless it is chosen.
+    chosen = {"target": None, **SCHEMA.parse(columns)}
+    if targets is not None:
+        chosen["target"] = int(targets) if str(targets).isdecimal() else targets
+
+    log = _Log(data, chosen, unit, grid, dt)
+    recordings, slices = log.types.finish(log.recordings)
+    if grid is None:
+        dt = log.seconds_between_samples(dt)
+        recordings = [recording.thinned(every) for recording in recordings] if every > 1 else recordings
+    options = {"dt": dt, "every": every, "columns": columns}
+    options |= {"resample": grid.step, "max_gap": grid.max_gap} if grid else {}
+    options |= part.options if part else {}
+    others = {
+        "targets": targets,
+        "window_stride": window_stride > 1 and window_stride,
+        "by_recording": by_recording,
+    }
+    options |= {name: value for name, value in others.items() if value}
+    advice = log.advice()
+    if part is not None:
+        recordings = part.part_of(recordings)
+        advice += [f"That is in the {part.name} split by {part.by}: see --split_by and --split_shares."]
     return windowed(
-        {"all": recordings},
+        _rows_by_recording(recordings) if by_recording else {"all": recordings},
         windows=windows,
         obs_len=obs_len,
         pred_len=pred_len,
+        unit=unit,
+        window_stride=window_stride,
+        needs_every_row=False,
+        advice=advice,
         dataset="tracks",
         version="the user's own table",
-        dt=float(f"{dt * every:.9g}"),
-        unit=unit,
+        dt=grid.step if grid else float(f"{(dt or 0) * every:.9g}"),
         slices=slices,
-        options={"dt": dt, "every": every, "columns": columns},
-        notes=notes,
+        options=options,
+        notes=(*log.notes, *([part.note] if part else [])),
     )
+
+
+class _Log:
+    """The recordings of all the tables, and what the report should say of them."""
+
+    def __init__(
+        self, data: object, chosen: Chosen, unit: str | None, grid: Grid | None, dt: float | None
+    ) -> None:
+        self.types, self._grid = Types(), grid
+        self.recordings: list[Recording] = []
+        self.notes: list[str] = []
+        self._steps: list[Step] = []
+        sources: Mapping[str, object] = {"tracks": data}
+        in_folder = isinstance(data, Path) and data.is_dir()
+        if isinstance(data, Path) and in_folder:
+            sources = files = find_tables(data, SCHEMA, chosen)
+            self.notes += files.notes
+        elif isinstance(data, Path):
+            sources = {Path(unpacked_name(data.name)).stem: data}
+        dropouts, no_heading, has_headings = 0, 0, False
+        for stem, source in sources.items():
+            table, lost = without_dropouts(read_table(source, SCHEMA, chosen))
+            name = functools.partial(_recording_name, stem, in_folder=in_folder)
+            heading = heading_of(table)
+            attributes = Attributes(
+                heading, size_of(table, unit), targets_of(table), self.types.labels(table)
+            )
+            if grid is not None:
+                self.recordings += resampled_recordings(table, name, attributes, grid, dt)
+            else:
+                for recording, step in recordings_of(table, name, attributes):
+                    self.recordings.append(recording)
+                    self._steps.append(step)
+            dropouts += lost
+            has_headings = has_headings or heading is not None
+            no_heading += len(table.numbers["x"]) if heading is None else int(np.isnan(heading).sum())
+            del table, attributes, heading  # or they would be held while the next table is read
+        if dropouts:
+            self.notes.append(f"Rows with no position, each a missing sample of its track: {dropouts:,}.")
+        if has_headings and no_heading:
+            self.notes.append(f"Rows with no heading, which take their direction of travel: {no_heading:,}.")
+        if grid is not None:
+            self.notes.append(
+                f"Resampled to {grid.step:g} s. The truth is interpolated between samples at most "
+                f"{grid.max_gap:g} s apart, and no history reads a sample from after its present."
+            )
+
+    def seconds_between_samples(self, dt: float | None) -> float:
+        dt = seconds_between_samples(self._steps, dt, _OTHER_DT)
+        pairs = zip(self.recordings, self._steps, strict=True)
+        check_strides([recording for recording, step in pairs if step.frames and not step.ticks])
+        strides = sorted({step.frames for step in self._steps if step.frames})
+        if strides not in ([], [1]):
+            apart = " or ".join(map(str, strides[:5]))
+            self.notes.append(f"The table's samples are {apart} frames apart, taken as {dt:g} s.")
+        self.notes += self.advice()
+        return dt
+
+    def advice(self) -> list[str]:
+        """What may be the cause if windows are few."""
+        if self._grid is not None:
+            return [f"Gaps above {self._grid.max_gap:g} s are holes: --max_gap bridges longer ones."]
+        if not self._holes:
+            return []
+        return [f"Holes in the tracks: {self._holes:,}. --resample=SECONDS bridges the short ones."]
+
+    @functools.cached_property
+    def _holes(self) -> int:
+        return sum(
+            np.count_nonzero((np.diff(r.frame) > r.stride) & (np.diff(r.agent) == 0)) for r in self.recordings
+        )
+
+
+def _grid(resample: float | None, max_gap: float | None, every: int) -> Grid | None:
+    if resample is None:
+        if max_gap is not None:
+            raise InputError("max_gap is the longest gap that --resample bridges: give that too")
+        return None
+    if every != 1:
+        raise InputError("resample sets the step itself: leave --every out")
+    return Grid.of(resample, max_gap)
 
 
 def _recording_name(stem: str, value: str | None, *, in_folder: bool) -> str:
     return stem if value is None else f"{stem}/{value}" if in_folder else value
 
 
-def _size_of(table: Table, unit: str | None) -> np.ndarray | None:
-    """Lengths and widths, in the unit of the positions unless their header states another."""
-    if "length" not in table or "width" not in table:
-        return None
-    scale = METRES.get(unit or "m", 1.0)
-    size = np.stack(
-        [table.numbers[f] * (1 if f in table.units else scale) for f in ("length", "width")], axis=1
-    )
-    return np.where((size > 0) & (size < MAX_COORDINATE), size, 0).astype(np.float32)
-
-
-def heading_of(table: Table) -> np.ndarray | None:
-    """The table's headings in radians, if it has any."""
-    if "heading_deg" in table:
-        return np.deg2rad(table.finite("heading_deg"))
-    if "heading" not in table:
-        return None
-    heading = table.finite("heading")
-    table.refuse(
-        np.abs(heading) > 2 * np.pi + 0.1,
-        "heading is {}, more than a full turn in radians. If it is in degrees, call the column heading_deg",
-        heading,
-    )
-    return heading
-
-
-class Types:
-    """Gathers the `type` columns of several tables into one slice, whatever their letter case."""
-
-    def __init__(self) -> None:
-        self._code_of: dict[str, int] = {}
-
-    def labels(self, table: Table) -> dict[str, np.ndarray]:
-        """A table's labels, numbered provisionally until `finish`."""
-        if "type" not in table:
-            return {}
-        codes, names = table.labels["type"]
-        ours = [
-            self._code_of.setdefault(name, len(self._code_of)) if name else -1 for name in map(folded, names)
-        ]
-        check_limit(len(self._code_of), MAX_TYPES, f"types in {table.source}")
-        return {"type": np.array(ours, np.int8)[codes]}
-
-    def finish(self, recordings: list[Recording]) -> tuple[list[Recording], dict[str, tuple[str, ...]]]:
-        """The recordings with labels in alphabetical order, and `Info.slices`."""
-        if not self._code_of:
-            return recordings, {}
-        names = sorted(self._code_of)
-        final = np.array([*map(names.index, self._code_of), -1], np.int8)
-        return [
-            dataclasses.replace(r, labels={"type": final[r.labels.get("type", np.full(len(r.frame), -1))]})
-            for r in recordings
-        ], {"type": tuple(names)}
+def _rows_by_recording(recordings: Sequence[Recording]) -> dict[str, list[Recording]]:
+    check_limit(len(recordings), MAX_RESULT_ROWS, "recordings, each with a row of results")
+    rows: dict[str, list[Recording]] = {}
+    for recording in recordings:
+        # These two names mean something else in a table of results.
+        is_taken = recording.name in ("all", "average")
+        rows.setdefault(f"recording {recording.name}" if is_taken else recording.name, []).append(recording)
+    return rows

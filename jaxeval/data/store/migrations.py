@@ -13,7 +13,7 @@ from jaxeval.data.scenes import Info, Role, Scenes, Source
 from jaxeval.data.store.arrays import DamagedFileError
 from jaxeval.data.store.digests import Digests
 from jaxeval.data.store.manifest import MANIFEST
-from jaxeval.data.windows import RULES, asked_by_history
+from jaxeval.data.windows import RULES
 
 Fields = Mapping[str, Any]  # a manifest's JSON values
 
@@ -90,7 +90,7 @@ def _scenes_1(buckets: list[dict[str, np.ndarray]], info: Info) -> Scenes:
         agent_type = types_of_labels(info.slices[name], agents[name])
     asked = role if info.dataset in ("av2", "nuscenes", "trajnetpp", "waymo") else None
     if asked is None and info.windows in RULES:
-        asked = asked_by_history(agents["valid"], info.windows)
+        asked = np.where(RULES[info.windows].has_history(agents["valid"]), Role.SCORED, Role.CONTEXT)
     return Scenes(
         recording=scenes["recording"][order],
         frame=scenes["frame"][order],

@@ -18,6 +18,7 @@ TIME_NAMES = (
     "t timestamp time_s t_s time_sec seconds time_ms timestamp_ms timestamp_us timestamp_ns | stamp datetime"
 )
 IGNORE_THE_CLOCK = "If that column is no clock, rename it, or give tracks --columns=time="
+RESAMPLE = "With tracks, --resample=SECONDS puts any timing on a common grid"
 _SAME_STEP = 0.02
 _LONGEST_STEP_S, _SHORTEST_STEP_S = 2.0, 1e-3
 _TICKS_PER_SECOND = (1, 1e3, 1e6, 1e7, 1e9)
@@ -25,6 +26,7 @@ _UNIX_TIMES = (1e9, 4e9)  # the years 2001 to 2096
 _USUAL_STRIDE, _USUAL_FRAME_RATE = 12, 61  # the most of each
 _SETTLING_STEPS, _RATE_STEPS = 4, 16
 _RATE_CHANGE, _FEW = 0.15, 0.1
+_UNEVENNESS = 2
 _EXACT, _USELESS_SLACK = 0.02, 0.25
 
 
@@ -77,7 +79,7 @@ def seconds_between_samples(steps: Sequence[Step], dt: float | None, remedy: str
             if not math.isclose(size, first_size, rel_tol=_SAME_STEP + step.slack + first.slack):
                 raise InputError(
                     f"samples are {first_size:g} apart in {first.recording} and {size:g} in "
-                    f"{step.recording}: all recordings need the same step"
+                    f"{step.recording}: all recordings need the same step. {RESAMPLE}"
                 )
     if dt is None:
         measured = known or [(step, size) for step, size in timed if step.fractional]
@@ -97,6 +99,26 @@ def seconds_between_samples(steps: Sequence[Step], dt: float | None, remedy: str
                 f"{size:g}{unit} apart. {remedy}"
             )
     return dt
+
+
+def seconds_in_a_tick(step: Step, dt: float | None) -> float:
+    """The unit of an uneven clock. `dt`, the usual seconds between its samples, settles an unstated one."""
+    if step.ticks is None:  # no agent has two samples, so that no window depends on the unit
+        return step.tick_s or 1.0
+    if dt is None:
+        if step.tick_s or (step.fractional and step.ticks <= _LONGEST_STEP_S):
+            return step.tick_s or 1.0
+        raise InputError(
+            f"the times of {step.recording} are about {step.ticks:g} apart, in no stated unit: name the "
+            "column as in time_s or time_ms. If it counts frames, give --columns=frame=NAME and --dt"
+        )
+    for tick_s in [step.tick_s] if step.tick_s else [1 / rate for rate in _TICKS_PER_SECOND]:
+        if dt / _UNEVENNESS <= step.ticks * tick_s <= dt * _UNEVENNESS:
+            return tick_s
+    raise InputError(
+        f"dt is {dt:g}, but the times of {step.recording} are about {step.ticks:g} apart: with --resample, "
+        "leave --dt out. If that column counts frames, give --columns=frame=NAME"
+    )
 
 
 def check_fixed_rate(steps: Sequence[Step], dt: float) -> None:
@@ -161,7 +183,7 @@ def follow_clock(recording: Recording) -> Followed | None:
     if uneven.sum() > _FEW * len(uneven):
         raise InputError(
             f"the clock of {recording.name} changes its rate near frame {frames[1:][even][uneven.argmax()]}, "
-            f"and samples must be evenly spaced. {IGNORE_THE_CLOCK}"
+            f"and samples must be evenly spaced. {RESAMPLE}. {IGNORE_THE_CLOCK}"
         )
     if stalled.any():
         recording = _with_holes(recording, frames[1:][stalled], late[stalled])

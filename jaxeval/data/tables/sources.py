@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxeval.data.tables.columns import Chosen, Schema
 from jaxeval.data.tables.parquet import arrow, column_names, read_columns
-from jaxeval.data.tables.table import MAX_ROWS, Labels, Table
+from jaxeval.data.tables.table import CLOCK_FIELDS, EXACT, MAX_ROWS, Labels, Table
 from jaxeval.data.tables.text_layout import date_in_seconds
 from jaxeval.data.tables.text_table import read_text_table
 from jaxeval.errors import InputError
@@ -21,16 +21,28 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _PARQUET_ENDINGS = (".parquet", ".pq", ".parquet.gz", ".parquet.gzip")  # the last two compress inside
+_UNREAD_FORMATS = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "a spreadsheet"),
+    **dict.fromkeys((".feather", ".orc"), "a table in a binary format"),
+    **dict.fromkeys((".zst", ".lz4"), "compressed in an unusual way"),
+}
 
 
 def is_parquet(path: Path) -> bool:
     return path.name.lower().endswith(_PARQUET_ENDINGS)
 
 
+def check_format(path: Path) -> None:
+    """Refuses, by its name, a table of a kind that is not read."""
+    if kind := _UNREAD_FORMATS.get(path.suffix.lower()):
+        raise InputError(f"{path} is {kind}, which is not read: save it as .csv, or move it away")
+
+
 def read_table(data: Any, schema: Schema, columns: str | Chosen | None = None) -> Table:
     """The schema's fields, from a path, a mapping of arrays, a 2-D or structured array, or a data frame."""
     chosen = schema.parse(columns)
     if isinstance(data, Path):
+        check_format(data)
         return (_read_parquet if is_parquet(data) else read_text_table)(data, schema, chosen)
     source = "the table"
     keys = _column_keys(data)
@@ -93,6 +105,11 @@ def _table(
         numbers,
         {f: labels(column, source) for f, column in columns.items() if f in schema.text},
         resolution=max((_resolution(arrays[field]) for field in ("x", "y") if field in arrays), default=0.0),
+        ticks={
+            field: values.astype(np.int64)
+            for field, values in arrays.items()
+            if field in CLOCK_FIELDS and values.dtype.kind in "iu" and EXACT <= values.max() < 2**63
+        },
     ).converted({field: unit for field, unit in units.items() if field in numbers})
 
 

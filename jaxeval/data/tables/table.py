@@ -13,6 +13,7 @@ from jaxeval.errors import InputError
 from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
 
 MAX_ROWS = 100_000_000
+CLOCK_FIELDS = ("frame", "time")
 EXACT = 2**53  # float64 holds every whole number below this
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d{0,18}))(?:[.,]0*)?")
 _EXPONENT = re.compile(r"[+-]?\d(?:\.\d*)?[eE][+-]\d{1,2}")
@@ -46,11 +47,12 @@ class Table:
         source: Its name in messages.
         numbers: `[R]` float64 for each numeric field, NaN where a cell is empty.
         labels: The text fields.
-        lines: `[R]` each row's line in a text file.
+        lines: `[R]` each row's line in a text file, or what `line_word` calls it.
         units: The units that the header states. Lengths are already in metres and headings in radians,
             while times stay as the file has them.
         resolution: The gap between neighbouring values of x or y, if their type is narrower than float64.
         order_is_assumed: Whether neither a header nor the user says which column holds the id.
+        ticks: `[R]` int64 for a clock whose whole numbers float64 would round, such as nanoseconds.
     """
 
     source: str
@@ -60,6 +62,8 @@ class Table:
     units: Mapping[str, str] = dataclasses.field(default_factory=dict)
     resolution: float = 0.0
     order_is_assumed: bool = False
+    ticks: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    line_word: str = "line"
 
     def converted(self, units: Mapping[str, str]) -> "Table":
         """The table in metres and radians, given the units that its header states."""
@@ -87,14 +91,14 @@ class Table:
         return (
             f"{self.source}, row {row + 1}"
             if self.lines is None
-            else f"{self.source}, line {self.lines[row]}"
+            else f"{self.source}, {self.line_word} {self.lines[row]}"
         )
 
     def refuse(self, wrong: np.ndarray | np.bool, problem: str, values: np.ndarray | None = None) -> None:
         """Raises at the first row where `wrong` holds. `{}` in `problem` is that row's value."""
         if wrong.any():
             row = int(wrong.argmax())
-            detail = problem if values is None else problem.format(f"{values[row]:.15g}")
+            detail = problem if values is None else problem.format(as_written(values[row]))
             raise InputError(f"{self.where(row)}: {detail}")
 
     def finite(self, field: str) -> np.ndarray:
@@ -117,14 +121,20 @@ class Table:
         return labels
 
     def take(self, rows: np.ndarray) -> "Table":
-        """Some rows of a text file's table."""
-        assert self.lines is not None
+        """The rows that a mask selects, under their old numbers."""
         return dataclasses.replace(
             self,
             numbers={field: column[rows] for field, column in self.numbers.items()},
             labels={field: Labels(codes[rows], names) for field, (codes, names) in self.labels.items()},
-            lines=self.lines[rows],
+            ticks={field: column[rows] for field, column in self.ticks.items()},
+            lines=np.flatnonzero(rows) + 1 if self.lines is None else self.lines[rows],
+            line_word="row" if self.lines is None else self.line_word,
         )
+
+
+def as_written(value: np.generic) -> str:
+    """A cell for a message, with all of its digits and no more."""
+    return repr(value.item()).removesuffix(".0")
 
 
 def folded(name: object) -> str:

@@ -48,6 +48,7 @@ def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str
     first_row = None
     for index, line in enumerate(head):
         if len(line) > MAX_LINE_CHARACTERS:
+            _check_not_transposed(head, schema, chosen, source)
             raise InputError(
                 f"{source}, line {index + 1}: a line's limit is {MAX_LINE_CHARACTERS:,} characters"
             )
@@ -65,6 +66,7 @@ def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str
             if _is_row(splits[separator]):
                 first_row = index, separator
 
+    _check_not_transposed(head, schema, chosen, source)
     above = [(i, line) for i, line in enumerate(head[: first_row[0] if first_row else None]) if plain(line)]
     if first_row is None:
         if not above:
@@ -106,6 +108,16 @@ def starts_a_table(head: Sequence[str], schema: Schema, chosen: Chosen) -> bool:
     return False
 
 
+def _check_not_transposed(head: Sequence[str], schema: Schema, chosen: Chosen, source: str) -> None:
+    first_cells = [re.split(r"[\t;|,]|\s[-+\d]", line[:100])[0] for line in head if line[:1] != "#"]
+    found = schema.matches(first_cells, {f: name for f, name in chosen.items() if not isinstance(name, int)})
+    if not schema.missing(found, {}):
+        names = ", ".join(first_cells[row].strip() for row in sorted(rows[0] for rows in found.values()))
+        raise InputError(
+            f"{source} has its fields as rows ({names}): transpose it, so that each field is a column"
+        )
+
+
 def _under_header(
     head: Sequence[str],
     index: int,
@@ -133,11 +145,13 @@ def _under_header(
 
 
 def _units_row(cells: list[str], fields: dict[str, int]) -> dict[str, str] | None:
-    """The fields' units, if the row has no number and nothing but a unit under x and y."""
+    """The fields' units, if the row has no number under a field and nothing but a unit under x and y."""
     words = {field: "".join(words_of(cells[i])) for field, i in fields.items() if i < len(cells)}
     units = {field: spellings(field)[word] for field, word in words.items() if word in spellings(field)}
     unknown = [field for field in ("x", "y") if words.get(field) and field not in units]
-    return None if not cells or unknown or _count_numbers(cells) else units
+    # Beside real units, a column that is not read may have one such as 1.
+    numbers = _count_numbers([cells[fields[field]] for field in words] if units else cells)
+    return None if not cells or unknown or numbers else units
 
 
 def _cells(line: str, separator: str | None) -> list[str]:

@@ -1,19 +1,24 @@
-"""Parses a text table block by block: with NumPy's parser where a block is regular, else cell by cell."""
+"""Reads the rows of a text table, block by block.
+
+pyarrow parses them. It knows neither comments nor line numbers, so a block with a comment, a ragged row or
+a fault is split line by line instead, as the header was.
+"""
 
 import collections
 import contextlib
 import csv
-import functools
+import io
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from jaxeval.data.tables.columns import Chosen, Schema
-from jaxeval.data.tables.table import MAX_ROWS, Labels, Table
+from jaxeval.data.tables.table import CLOCK_FIELDS, EXACT, MAX_ROWS, Labels, Table
+from jaxeval.data.tables.text_blocks import Block, Cells, Kind, cells_of, floats_of
 from jaxeval.data.tables.text_files import open_text
 from jaxeval.data.tables.text_layout import (
     COMMENT,
@@ -28,6 +33,8 @@ from jaxeval.limits import check_limit
 
 BLOCK_CHARACTERS = 2**20
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
+_MAYBE_COMMENT = re.compile(r'^[^\S\n]*"?#[\s",;|]', re.MULTILINE)
+_EMPTY = ("", "NA", "null", "NULL", "None")
 
 
 def read_text_table(path: Path, schema: Schema, chosen: Chosen) -> Table:
@@ -35,19 +42,13 @@ def read_text_table(path: Path, schema: Schema, chosen: Chosen) -> Table:
         head = list(itertools.islice(file, HEAD_LINES))
         layout = find_layout(head, schema, chosen, str(path))
         parser = _Parser(str(path), layout, schema)
-        block = head[layout.skip :] + file.readlines(BLOCK_CHARACTERS)
-        while block:
-            if not parser.add_regular(block):
-                parser.add_irregular(block, file)
+        text = "".join(head[layout.skip :]) + file.read(BLOCK_CHARACTERS) + file.readline()
+        while text:
+            if not parser.add_block(text):
+                parser.add_lines(io.StringIO(text).readlines(), file)
             check_limit(parser.next_line, MAX_ROWS, f"lines or more in {path}")
-            block = file.readlines(BLOCK_CHARACTERS)
+            text = file.read(BLOCK_CHARACTERS) + file.readline()
     return parser.table()
-
-
-def _number_or_nan(cell: str) -> float:
-    with contextlib.suppress(ValueError):
-        return float(cell.replace(",", "."))
-    return np.nan
 
 
 class _Parser:
@@ -55,60 +56,61 @@ class _Parser:
         self.source, self.layout, self.next_line = source, layout, layout.skip + 1
         self.lines: list[np.ndarray] = []
         self.parts: dict[str, list[np.ndarray]] = {field: [] for field in layout.fields}
+        self.ticks: dict[str, list[np.ndarray]] = collections.defaultdict(list)
         self.code_of: dict[str, dict[str, int]] = {
             field: collections.defaultdict(itertools.count().__next__)
             for field in layout.fields
             if field in schema.text
         }
+        self.spare = schema.spare(layout.fields)
         # The first number seen with each decimal mark, as its line and its text.
         self.marks: dict[str, tuple[int, str]] = {}
         self.comma_is_decimal = layout.separator == ";"
         self.has_dates = False
-        self.spare = schema.spare(layout.fields)
 
-    def add_regular(self, block: list[str]) -> bool:
-        """Takes a block in which every line is a full row of plain numbers, or returns False."""
-        separator, width, fields = self.layout.separator, self.layout.width, self.layout.fields
-        if block[-1].count('"') % 2 or not block[0].strip():
+    def add_block(self, text: str) -> bool:
+        """Takes lines that are each a full row or empty, or returns False."""
+        last_line = text[text.rfind("\n", 0, -1) + 1 :]
+        if last_line.count('"') % 2 or ("#" in text and _MAYBE_COMMENT.search(text)):
             return False
-        # Unread columns are parsed too, so that a row with a cell too many or too few is noticed.
-        kinds = {column: "O" if field in self.code_of else "f8" for field, column in fields.items()}
-        dtype = [(str(column), kinds.get(column, "U1")) for column in range(width)]
-        attempts: list[dict[int | str, Callable[[str], float]]] = [{}]
-        if "time" in fields:  # it may hold dates
-            attempts.append({fields["time"]: functools.cache(self._time)})
-        rows = None
-        for converters in attempts:
-            with contextlib.suppress(ValueError):
-                rows = np.loadtxt(
-                    block,
-                    dtype,
-                    delimiter=separator,
-                    quotechar='"',
-                    comments=None,
-                    ndmin=1,
-                    converters=converters,
-                )
+        block, fields = Block(text, self.layout.separator, self.layout.width), self.layout.fields
+        mark = "," if "," in self.marks and self.comma_is_decimal else "."
+        # At the second try, the fields that may hold dates or words are read as text.
+        for as_text in dict.fromkeys(
+            [frozenset(self.code_of), frozenset({*self.code_of, *self.spare, "time"})]
+        ):
+            kinds = {column: Kind.TEXT if f in as_text else Kind.NUMBER for f, column in fields.items()}
+            if columns := block.columns(kinds, mark):
                 break
-        if rows is None or len(rows) != len(block):
+        else:
             return False
-        lines = np.arange(self.next_line, self.next_line + len(block), dtype=np.int32)
-        for field, column in fields.items():
-            values = rows[str(column)]
-            if field in self.code_of:
-                self._add_labels(field, values.tolist())
-                continue
-            self.parts[field].append(values.copy())
-            if field in self.spare or (field == "time" and self.has_dates):
-                continue
-            if "." not in self.marks and (fraction := np.abs(values - np.rint(values)) > 0).any():
-                self.marks["."] = int(lines[fraction.argmax()]), str(values[fraction.argmax()])
+        lines = (self.next_line + block.rows).astype(np.int32)
+        numbers = {f: floats_of(columns[column]) for f, column in fields.items() if f not in as_text}
+        if np.all([np.isnan(values) for values in numbers.values()], axis=0).any():
+            return False  # it may be a row of empty cells
+        for field in as_text.intersection(fields).difference(self.code_of):
+            codes, distinct = cells_of(columns[fields[field]])
+            try:
+                numbers[field] = np.array([self._loose_number(field, cell) for cell in distinct])[codes]
+            except ValueError:
+                return False
+
+        for field in self.code_of:
+            self._add_labels(field, cells_of(columns[fields[field]]))
+        for field, values in numbers.items():
+            self.parts[field].append(values)
+            if _needs_ticks(field, values) and (exact := block.columns({fields[field]: Kind.WHOLE})):
+                ticks = exact[fields[field]]
+                self.ticks[field] += [] if ticks.null_count else [np.from_dlpack(ticks)]
+            is_exempt = field in self.spare or (field == "time" and self.has_dates)
+            if mark not in self.marks and not is_exempt:
+                self._note_point(values, lines)
         self.lines.append(lines)
-        self.next_line += len(block)
+        self.next_line += block.line_count
         return True
 
-    def add_irregular(self, block: list[str], rest: TextIO) -> None:
-        """Takes any block, and reads on into `rest` if a quoted cell is still open at its end."""
+    def add_lines(self, block: list[str], rest: TextIO) -> None:
+        """Takes any lines, and reads on into `rest` if a quoted cell is still open at their end."""
         separator, width, fields = self.layout.separator, self.layout.width, self.layout.fields
         reader = split_rows(itertools.chain(block, rest), separator)
         rows, lines, done = [], [], 0
@@ -131,12 +133,12 @@ class _Parser:
         for field, column in fields.items():
             cells = [row[column] for row in rows]
             if field in self.code_of:
-                self._add_labels(field, cells)
-            elif field in self.spare:
-                parse = functools.cache(self._time if field == "time" else _number_or_nan)
-                self.parts[field].append(np.array(list(map(parse, cells)), float))
-            else:
-                self.parts[field].append(self._numbers(field, cells, lines))
+                self._add_labels(field, Cells(np.arange(len(cells)), cells))
+                continue
+            self.parts[field].append(values := self._numbers(field, cells, lines))
+            if _needs_ticks(field, values):
+                with contextlib.suppress(ValueError, OverflowError):
+                    self.ticks[field].append(np.array(list(map(int, cells)), np.int64))
         self.lines.append(np.array(lines, np.int32))
         self.next_line += done
 
@@ -158,32 +160,32 @@ class _Parser:
         columns = {field: np.concatenate(self.parts.pop(field)) for field in self.layout.fields}
         labels = {f: Labels.of(columns.pop(f), code_of, self.source) for f, code_of in self.code_of.items()}
         lines, assumed = np.concatenate(self.lines), self.layout.order_is_assumed
-        table = Table(self.source, columns, labels, lines, order_is_assumed=assumed)
+        ticks = {
+            f: np.concatenate(parts) for f, parts in self.ticks.items() if sum(map(len, parts)) == len(lines)
+        }
+        table = Table(self.source, columns, labels, lines, order_is_assumed=assumed, ticks=ticks)
         return table.converted(self.layout.units | ({"time": "s"} if self.has_dates else {}))
-
-    def _time(self, cell: str) -> float:
-        with contextlib.suppress(ValueError):
-            return float(cell.replace(",", ".") if "time" in self.spare else cell)
-        try:
-            seconds = date_in_seconds(cell)
-        except ValueError:
-            if "time" in self.spare:
-                return np.nan
-            raise
-        self.has_dates = True
-        return seconds
 
     def _is_comment(self, cells: list[str]) -> bool:
         """A full row that starts with "#N/A" or the id "#7" is data."""
-        marked = cells[0].startswith("#") and len(cells) != self.layout.width
-        return marked or bool(COMMENT.match(cells[0]))
+        is_full = len(cells) >= self.layout.width and not "".join(cells[self.layout.width :]).strip()
+        return (cells[0].startswith("#") and not is_full) or bool(COMMENT.match(cells[0]))
 
-    def _add_labels(self, field: str, cells: Sequence[str]) -> None:
-        self.parts[field].append(
-            np.fromiter(map(self.code_of[field].__getitem__, cells), np.int32, len(cells))
+    def _add_labels(self, field: str, cells: Cells) -> None:
+        ours = np.fromiter(
+            map(self.code_of[field].__getitem__, cells.distinct), np.int32, len(cells.distinct)
         )
+        self.parts[field].append(ours.take(cells.codes))
 
-    def _numbers(self, field: str, cells: list[str], lines: list[int]) -> np.ndarray:
+    def _note_point(self, values: np.ndarray, lines: np.ndarray) -> None:
+        finite = np.where(np.isfinite(values), values, 0)
+        if (fraction := finite != np.rint(finite)).any():
+            self.marks["."] = int(lines[fraction.argmax()]), str(values[fraction.argmax()])
+
+    def _numbers(self, field: str, cells: Sequence[str], lines: Sequence[int]) -> np.ndarray:
+        if field in self.spare:
+            number_of = {cell: self._loose_number(field, cell) for cell in set(cells)}
+            return np.array([number_of[cell] for cell in cells], float)
         joined = "\0".join(cells)
         try:
             spelled = joined.replace(",", ".").replace("\u2212", "-").split("\0")
@@ -202,10 +204,27 @@ class _Parser:
         return values
 
     def _number(self, field: str, cell: str, line: int) -> float:
+        if cell.strip() in _EMPTY:
+            return np.nan
         with contextlib.suppress(ValueError):
-            return float(cell.replace(",", ".").replace("\u2212", "-").strip() or "nan")
+            return float(cell.replace(",", ".").replace("\u2212", "-"))
         with contextlib.suppress(ValueError):
-            if field == "time":
-                return self._time(cell)
+            return self._loose_number(field, cell)
         hint = ": remove the thousands separator" if re.search(r"\d[\s,.']\d{3}[,.]", cell) else ""
         raise InputError(f"{self.source}, line {line}: {field} is {cell[:60]!r}, which is not a number{hint}")
+
+    def _loose_number(self, field: str, cell: str) -> float:
+        """A number, or a date if it is a time. Anything else is NaN in a spare field, or a `ValueError`."""
+        with contextlib.suppress(ValueError):
+            return float(cell.replace(",", ".") if field in self.spare else cell)
+        if field == "time":
+            with contextlib.suppress(ValueError):
+                seconds, self.has_dates = date_in_seconds(cell), True
+                return seconds
+        if field in self.spare:
+            return np.nan
+        raise ValueError(cell)
+
+
+def _needs_ticks(field: str, values: np.ndarray) -> bool:
+    return field in CLOCK_FIELDS and len(values) > 0 and values[0] >= EXACT

@@ -57,7 +57,7 @@ def test_what_is_no_table_of_tracks_is_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("b.xlsx", "PK", r"b\.xlsx is in a format that is not read"),
+        ("b.xlsx", "PK", r"b\.xlsx is a spreadsheet"),
         ("b.csv", "when,who,east,north\n" + BARE, r"b\.csv, line 1: no column"),
         ("sub/b.csv", "frame,id,x,north\n" + BARE, r"b\.csv, line 1: no column for y"),
         ("b.csv.gz", TEXT, r"cannot read .*b\.csv\.gz"),

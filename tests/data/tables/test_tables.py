@@ -138,6 +138,20 @@ def test_rows_keep_their_true_lines_across_blocks(tmp_path, blocks):
     assert table.labels["id"].codes.tolist() == [0, 1, 2] * 200
 
 
+@pytest.mark.parametrize("comment", ["", "# the end\n"])
+def test_a_row_is_a_comment_only_by_how_it_starts(tmp_path, comment):
+    text = "id,frame,x,y,\n#7,0,0,0,\n# 8,1,0,0,\n#7,2,0,0,\n" + comment
+    assert read_table(write(tmp_path / "t.csv", text), SCHEMA).lines.tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    "name", ["no header", "tabs", "aligning tabs", "spaces", "CRLF", "trailing separator"]
+)
+def test_ordinary_rows_are_never_split_line_by_line(tmp_path, monkeypatch, name):
+    monkeypatch.delattr(text_table._Parser, "add_lines")
+    assert_is_the_clean_table(read_table(write(tmp_path / "t.csv", SAME_TABLE[name] + "\n\n"), SCHEMA))
+
+
 def test_decimal_marks_must_agree_across_blocks(tmp_path, blocks):
     with pytest.raises(InputError, match="line 501: '1,5' has a comma"):
         read_table(write(tmp_path / "t.csv", "0;1;1.5;0\n" * 500 + "0;1;1,5;0\n"), SCHEMA)
@@ -213,11 +227,11 @@ def test_faults_in_arrays_are_named_with_their_row(changes, message):
         table.points(), table.named("id")
 
 
-def test_text_needs_no_table_library(tmp_path):
-    path = write(tmp_path / "t.csv", "0,1,0,0\n1,1,1,1\n")
+def test_text_needs_neither_pandas_nor_jax(tmp_path):
+    path = write(tmp_path / "t.csv", "0,1,0,0\n1,1,1,1\n2,1,,\n")
     code = (
         "import sys, jaxeval; jaxeval.prepare('tracks', sys.argv[1], dt=1, obs_len=1, pred_len=1);"
-        "print({'pandas', 'pyarrow', 'jax'} & sys.modules.keys())"
+        "print({'pandas', 'pyarrow.compute', 'pyarrow.parquet', 'jax'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "set()"
 

@@ -1,0 +1,225 @@
+"""Cuts one recording into scenes, each of which is the recording at one present frame."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeval.data.agent_types import AgentType, types_of_labels
+from jaxeval.data.origins import scene_origins
+from jaxeval.data.recording import Recording
+from jaxeval.data.scenes import Info, Role, Scenes, ragged_range, scene_name
+from jaxeval.kinematics import backward_differences
+from jaxeval.limits import MAX_AGENTS, check_limit
+
+_CHUNK_POINTS = 2**19
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """What an agent needs to be scored. None stands for every step."""
+
+    observed_steps: int | None = None
+    future_steps: int | None = None
+    scored_agents: int = 1
+    start_up_s: float = 0.0
+    keeps_unscored: bool = True
+
+    def has_history(self, seen: np.ndarray) -> np.ndarray:
+        """`[N]` whether agents with these `[N, H]` observed steps need only a future to be scored."""
+        return seen[:, -(self.observed_steps or seen.shape[1]) :].all(axis=1)
+
+
+class SharedForm(NamedTuple):
+    """What the scenes of all recordings have in common."""
+
+    recording: np.dtype
+    frame: np.dtype
+    agent_id: np.dtype
+    has_heading: bool
+    has_size: bool
+    agent_type: AgentType
+
+    @classmethod
+    def of(cls, recordings: Sequence[Recording], agent_type: AgentType) -> "SharedForm":
+        return cls(
+            np.array([recording.name for recording in recordings]).dtype,
+            np.result_type(*{recording.frame_label(recording.frame[:0]).dtype for recording in recordings}),
+            np.result_type(*{recording.agent_names.dtype for recording in recordings}),
+            any(recording.heading is not None for recording in recordings),
+            any(recording.size is not None for recording in recordings),
+            agent_type,
+        )
+
+
+class Cut:
+    """The windows of one recording.
+
+    All tracks lie end to end on one line of slots, with each hole shortened to a window's length. So
+    a window is a run of slots, and memory follows the rows however far apart their frames are.
+    """
+
+    def __init__(
+        self, recording: Recording, info: Info, rule: Rule, start_up: int, window_stride: int
+    ) -> None:
+        """No scene lies in the first `start_up` steps, and scenes are `window_stride` steps apart."""
+        self.recording, self.info, self.rule = recording, info, rule
+        frame, stride, estimates = recording.frame, recording.stride, recording.estimates
+        reach = max(info.obs_len, info.pred_len + 1)
+
+        gap, off_grid = np.divmod(np.diff(frame, prepend=frame[:1]), stride)
+        same_track = (np.diff(recording.agent, prepend=-1) == 0) & (off_grid == 0)
+        advance = np.where(same_track, np.minimum(gap, reach), reach)
+        self.slot = np.cumsum(advance)
+        self.row_at = np.full(advance.sum() + reach, -1, np.int32)
+        self.row_at[self.slot] = np.arange(len(frame))
+
+        behind, ahead = self._unbroken_steps(~same_track | (gap != 1))
+        observed = min(rule.observed_steps or info.obs_len, info.obs_len)
+        self.scored = (behind >= observed) & (ahead >= min(rule.future_steps or info.pred_len, info.pred_len))
+        if estimates is not None:
+            self.scored &= estimates.is_present
+        self.has_whole_window = bool(self.scored.any())
+        if recording.target is not None:
+            self.scored &= recording.target
+        self.has_target = bool(self.scored.any())
+        if len(frame) and (start_up or window_stride > 1):
+            waited = (frame - frame.min()) // stride - max(start_up, observed - 1)
+            self.scored &= (waited >= 0) & (waited % window_stride == 0)
+
+        self.by_frame = np.argsort(frame, kind="stable")
+        if estimates is not None:
+            self.by_frame = self.by_frame[estimates.is_present[self.by_frame]]
+        ordered = frame[self.by_frame]
+        starts = np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))
+        kept = np.add.reduceat(self.scored[self.by_frame], starts, dtype=np.int64) >= rule.scored_agents
+        self.starts, self.counts = starts[kept], np.diff(starts, append=len(ordered))[kept]
+        self.present_frames = ordered[self.starts]
+        if len(self.counts):
+            fullest = recording.frame_label(self.present_frames[self.counts.argmax()])
+            check_limit(
+                int(self.counts.max()), MAX_AGENTS, f"agents in {scene_name(recording.name, fullest)}"
+            )
+
+    def _unbroken_steps(self, is_start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the steps of its track up to and with it, and the known steps after it."""
+        estimates = self.recording.estimates
+        if estimates is not None:  # a sample that comes too late shows that the estimates lay in a hole
+            is_start[1:] |= ~estimates.is_confirmed[:-1] & (estimates.until[:-1] <= self.recording.frame[1:])
+        starts = np.flatnonzero(is_start)
+        lengths = np.diff(starts, append=len(is_start))
+        known = (
+            lengths if estimates is None else np.add.reduceat(estimates.is_confirmed, starts, dtype=np.int64)
+        )
+        self.longest_run = int(known.max(initial=0))
+        behind = ragged_range(np.ones_like(lengths), lengths)
+        return behind, np.repeat(known, lengths) - behind
+
+    def scenes(self, row: int, form: SharedForm) -> Iterator[Scenes]:
+        """Every scene, in parts of a bounded size. `row` is that of the results."""
+        steps = self.info.obs_len + self.info.pred_len
+        part_of_scene = np.cumsum(self.counts) * steps // _CHUNK_POINTS
+        for scenes in np.split(np.arange(len(self.counts)), np.flatnonzero(np.diff(part_of_scene)) + 1):
+            if len(scenes):
+                yield self._part(scenes, row, form)
+
+    def _part(self, scenes: np.ndarray, row: int, form: SharedForm) -> Scenes:
+        recording, obs_len, counts = self.recording, self.info.obs_len, self.counts[scenes]
+        present = self.by_frame[ragged_range(self.starts[scenes], counts)]
+        as_known = recording
+        if recording.estimates is not None:
+            as_known = dataclasses.replace(recording, position=recording.estimates.position)
+        origin = scene_origins(as_known, present, counts, self.scored[present])
+        if not self.rule.keeps_unscored:
+            counts = np.add.reduceat(self.scored[present], np.cumsum(counts) - counts, dtype=np.int64)
+            present = present[self.scored[present]]
+        scored = self.scored[present]
+        points, valid, heading = self._tracks(present, as_known)
+        # A track that returns after a hole is scored only up to the hole.
+        valid[scored, obs_len:] = np.logical_and.accumulate(valid[scored, obs_len:], axis=1)
+        points -= np.repeat(origin.view(np.complex128), counts, axis=0)
+        position = np.where(valid, points, 0).astype(np.complex64).view(np.float32).reshape(*valid.shape, 2)
+        if form.has_heading:
+            heading = _completed(
+                np.full(valid.shape, np.nan) if heading is None else heading, position, valid
+            )
+
+        is_asked = self.rule.has_history(valid[:, :obs_len])
+        if recording.target is not None:
+            is_asked &= recording.target[present]
+        agent_type = np.full(len(present), form.agent_type, np.int8)
+        if "type" in self.info.slices:
+            agent_type = types_of_labels(self.info.slices["type"], recording.labels["type"][present])
+        size = np.zeros((len(present), 2), np.float32) if form.has_size else None
+        return Scenes(
+            recording=np.full(len(scenes), recording.name, form.recording),
+            frame=recording.frame_label(self.present_frames[scenes]).astype(form.frame),
+            row=np.full(len(scenes), row),
+            origin=origin,
+            agent_count=counts,
+            agent_id=recording.agent_names[recording.agent[present]].astype(form.agent_id),
+            role=np.where(scored, Role.SCORED, Role.CONTEXT),
+            position=position,
+            valid=valid,
+            heading=heading,
+            extras={name: label[present] for name, label in recording.labels.items()},
+            agent_type=agent_type,
+            size=size if recording.size is None else recording.size[present],
+            asked=np.where(is_asked, Role.SCORED, Role.CONTEXT),
+        )
+
+    def _tracks(
+        self, present: np.ndarray, as_known: Recording
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """`[N, H + T]` complex points, where they are valid, and headings, around these rows."""
+        recording, obs_len = self.recording, self.info.obs_len
+        rows = self.row_at[self.slot[present, None] + np.arange(1 - obs_len, self.info.pred_len + 1)]
+        points, valid = recording.points.take(rows), rows >= 0
+        heading = None if recording.heading is None else recording.heading.take(rows)
+        if (estimates := recording.estimates) is not None:
+            is_estimate = np.zeros_like(valid)
+            is_estimate[:, :obs_len] = (
+                estimates.until.take(rows[:, :obs_len]) > recording.frame[present, None]
+            )
+            valid &= is_estimate | estimates.is_confirmed.take(rows)
+            points[is_estimate] = as_known.points.take(rows[is_estimate])
+            if heading is not None and estimates.heading is not None:
+                heading[is_estimate] = estimates.heading.take(rows[is_estimate])
+        return points, valid, heading
+
+
+def _completed(heading: np.ndarray, position: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Where no heading was recorded, the direction of the agent's latest movement. 0 where not valid."""
+    heading = np.where(valid, heading, 0)
+    if (agents := np.isnan(heading).any(axis=1)).any():
+        velocity, direction = backward_differences(position[agents], valid[agents], 1.0)
+        latest = np.maximum.accumulate(np.where(velocity.any(axis=-1), np.arange(valid.shape[1]), 0), axis=1)
+        recorded = heading[agents]
+        heading[agents] = np.where(
+            np.isnan(recorded), np.take_along_axis(direction, latest, axis=1), recorded
+        )
+    return heading
+
+
+def in_chunks(parts: Iterable[Scenes]) -> Iterator[Scenes]:
+    """Joins the scenes of short recordings, since each chunk has a fixed cost to store."""
+    waiting: list[Scenes] = []
+    points = 0
+    for part in parts:
+        waiting.append(part)
+        points += part.valid.size
+        if 2 * points >= _CHUNK_POINTS:
+            yield _joined(waiting)
+            waiting, points = [], 0
+    if waiting:
+        yield _joined(waiting)
+
+
+def _joined(parts: Sequence[Scenes]) -> Scenes:
+    if len(parts) == 1:
+        return parts[0]
+    names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    extras = {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras}
+    return Scenes(**arrays, extras=extras)
