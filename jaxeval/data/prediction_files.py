@@ -80,7 +80,7 @@ def check_predictions(
         return []
     return [
         f"Col-I will have no value: {len(left_out):,} neighbours have no forecast, such as "
-        f"{matched.agents.name(left_out[0])}. Forecast every neighbour, with NaN where it is absent."
+        f"{matched.name(left_out[0])}. Forecast every neighbour, with NaN where it is absent."
     ]
 
 

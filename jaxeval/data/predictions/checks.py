@@ -79,10 +79,20 @@ def check_values(predictions: Predictions, among: np.ndarray | bool = True) -> N
         predictions.refuse(among & (in_mode & counted).any(axis=1), fault)
 
     for name, array in predictions.per_mode().items():
-        if not (finite := np.isfinite(array)).all():
-            refuse(~finite, f"has {'probabilities' if name == 'probs' else name} that are not finite")
+        if not _all_finite(array):
+            refuse(
+                ~np.isfinite(array), f"has {'probabilities' if name == 'probs' else name} that are not finite"
+            )
     if predictions.scales is not None and (negative := predictions.scales < 0).any():
         refuse(negative, "has negative scales: give standard deviations, not their logarithms")
+
+
+def _all_finite(array: np.ndarray) -> bool:
+    """A sum of squares is finite only if its terms are, and needs no temporary."""
+    if array.dtype.kind != "f":
+        return True
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.vdot(array, array)))
 
 
 def check_against_data(predictions: Predictions, now: Present, unit: str) -> None:

@@ -133,7 +133,7 @@ def write_predictions(path: StrPath, predictions: Predictions, data: Dataset) ->
     matched, info = MatchedPredictions(predictions, data, neighbours=True), data.info
     agents_of = defaultdict(list)
     for agent in np.flatnonzero(~matched.left_out).tolist():
-        agents_of[int(matched.agents.scene[agent])].append(agent)
+        agents_of[int(matched.scenes.index[matched.scene[agent]])].append(agent)
     counted, absent = predictions.counted_modes, {0: [[np.nan, np.nan]] * info.pred_len}
 
     def modes_of(row: int) -> dict[int, list[list[float]]]:

@@ -1,25 +1,35 @@
 """Matches the rows of `Predictions` with a data set's agents, and lays them out as its batches."""
 
 import dataclasses
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxeval.arrays import aligned_empty
 from jaxeval.data.predictions.checks import Present, check_against_data, check_values
 from jaxeval.data.predictions.value import Predictions
-from jaxeval.data.scenes import scene_name
+from jaxeval.data.scenes import ragged_range, scene_name
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
+from jaxeval.data.store.packed import Packed
 from jaxeval.errors import InputError
+
+_PACK_AGENTS = 2**17
+_BLOCK_BYTES = 2**19  # of forecasts, which stay in the cache between being gathered and being recentred
+
+
+class Scenes(NamedTuple):
+    """`[S]` for the data's scenes."""
+
+    index: np.ndarray  # type: ignore[assignment]
+    recording: np.ndarray
+    frame: np.ndarray
+    agent_count: np.ndarray
 
 
 class Agents(NamedTuple):
-    """`[N]` for the data's agents. Points are complex, in the files' coordinates."""
+    """`[N]` for the data's agents, scene by scene. Points are complex, in the files' coordinates."""
 
-    scene: np.ndarray  # its `Batch.index`
-    recording: np.ndarray
-    frame: np.ndarray
     agent_id: np.ndarray
     scored: np.ndarray
     tracked: np.ndarray
@@ -27,9 +37,6 @@ class Agents(NamedTuple):
     step: np.ndarray
     heading: np.ndarray
     origin: np.ndarray
-
-    def name(self, agent: int) -> str:
-        return f"agent {self.agent_id[agent]} of {scene_name(self.recording[agent], self.frame[agent])}"
 
 
 class MatchedPredictions:
@@ -40,8 +47,10 @@ class MatchedPredictions:
     hold only every such step.
 
     Attributes:
-        agents: The data's agents.
-        rows: For each of them, its row in the predictions, or -1.
+        scenes: The data's scenes.
+        agents: Their agents.
+        scene: `[N]` each agent's place among the scenes.
+        rows: For each agent, its row in the predictions, or -1.
         left_out: Which of them are neighbours that should have a forecast and have none.
     """
 
@@ -56,10 +65,10 @@ class MatchedPredictions:
                 f"{source}: {predictions.name_row(0)} has {predictions.positions.shape[2]} steps, "
                 f"expected {data.info.pred_len // predictions.stride}"
             )
-        batches = data.select(context=neighbours, maps=False).batches(4096, max_agent_slots=2**15)
-        self.agents = agents = _agents_of(batches, data.info.dt)
-        self.rows, recording = _rows_for(agents, predictions)
-        _check_coverage(predictions, agents, self.rows, data.info.windows)
+        self.scenes, self.agents = scenes, agents = _scenes_and_agents(data, context=neighbours)
+        self.scene = np.repeat(np.arange(len(scenes.index)), scenes.agent_count)
+        self.rows, recording = _rows_for(scenes, self.scene, agents.agent_id, predictions)
+        self._check_coverage(data.info.windows)
 
         scored = np.flatnonzero(agents.scored) if neighbours else np.s_[:]
         step = agents.step * predictions.stride
@@ -69,10 +78,22 @@ class MatchedPredictions:
         check_values(predictions, is_scored)
         check_against_data(predictions, now, data.info.unit)
 
-        forecast = (self.rows >= 0) & np.take(predictions.counted_modes.any(axis=1), self.rows)
-        self.left_out = ~forecast & (agents.tracked | predictions.lists_absent)
-        self._order = np.argsort(agents.scene, kind="stable")
-        self._scene, self._neighbours = agents.scene[self._order], neighbours
+        self.left_out = np.zeros(len(self.rows), bool)
+        if neighbours:
+            forecast = (self.rows >= 0) & np.take(predictions.counted_modes.any(axis=1), self.rows)
+            self.left_out = ~forecast & (agents.tracked | predictions.lists_absent)
+        self._first_agent = np.zeros(scenes.index.max() + 1, np.int64)  # by `Batch.index`
+        self._first_agent[scenes.index] = np.cumsum(scenes.agent_count) - scenes.agent_count
+        self._neighbours = neighbours
+
+    def name(self, agent: int) -> str:
+        """How messages name one of the data's agents."""
+        place = scene_name(self.scenes.recording[self.scene[agent]], self.scenes.frame[self.scene[agent]])
+        return f"agent {self.agents.agent_id[agent]} of {place}"
+
+    def for_packed(self, packed: Packed) -> dict[str, np.ndarray]:
+        """The fields of a `Forecast` for scored agents end to end, recentred in float64."""
+        return self._gathered(ragged_range(self._first_agent[packed.index], packed.counts), packed.size)
 
     def for_batch(self, batch: Batch) -> dict[str, np.ndarray]:
         """The fields of a `Forecast` for this batch, recentred in float64 and padded like it.
@@ -81,21 +102,14 @@ class MatchedPredictions:
         """
         wanted = _in_scene(batch) if self._neighbours else batch.scored
         scene, slot = np.nonzero(wanted)
-        rank = np.cumsum(wanted, axis=1)[wanted] - 1
-        agent = self._order[np.searchsorted(self._scene, batch.index)[scene] + rank]
+        agent = self._first_agent[batch.index[scene]] + np.cumsum(wanted, axis=1)[wanted] - 1
         left_out = scene[self.left_out[agent]], slot[self.left_out[agent]]
-        rows = self.rows[agent]
-        scene, slot, rows = scene[rows >= 0], slot[rows >= 0], rows[rows >= 0]
-        arrays = {name: np.take(array, rows, axis=0) for name, array in self.predictions.per_mode().items()}
-        points = arrays["positions"].astype(np.float64, copy=False).view(np.complex128)
-        arrays["positions"] = (points - batch.origin.view(np.complex128)[scene, None, None]).view(np.float64)
+        scene, slot, agent = (array[self.rows[agent] >= 0] for array in (scene, slot, agent))
+        arrays = self._gathered(agent, len(agent))
         if self._neighbours:
-            arrays["mode_valid"] = self.predictions.counted_modes[rows]
-        padded = {}
+            arrays["mode_valid"] = self.predictions.counted_modes[self.rows[agent]]
+        padded = {name: np.zeros((*wanted.shape, *a.shape[1:]), a.dtype) for name, a in arrays.items()}
         for name, array in arrays.items():
-            padded[name] = np.zeros(
-                (*wanted.shape, *array.shape[1:]), bool if name == "mode_valid" else np.float32
-            )
             padded[name][scene, slot] = array
         if self._neighbours:
             first_mode, has_first = padded["positions"][:, :, 0], padded["mode_valid"][:, :, 0]
@@ -104,22 +118,67 @@ class MatchedPredictions:
             first_mode[left_out] = np.inf
         return padded
 
+    def _gathered(self, agents: np.ndarray, size: int) -> dict[str, np.ndarray]:
+        """These agents' forecasts as a device takes them, followed by zeros up to `size`."""
+        rows, given = self.rows[agents], self.predictions.per_mode()
+        arrays = {
+            name: aligned_empty((size, *array.shape[1:]), bool if name == "mode_valid" else np.float32)
+            for name, array in given.items()
+        }
+        for name, array in arrays.items():
+            array[len(rows) :] = 0
+            if name != "positions":
+                array[: len(rows)] = given[name].take(rows, axis=0)
+        positions, origin = given["positions"], self.agents.origin[agents, None]
+        recentred = arrays["positions"].reshape(size, positions[0].size).view(np.complex64)
+        block = max(1, _BLOCK_BYTES // positions[0].nbytes)
+        for start in range(0, len(rows), block):
+            chosen = np.s_[start : min(start + block, len(rows))]
+            points = positions[rows[chosen]].astype(np.float64, order="C", copy=False)
+            paths = points.reshape(len(points), -1).view(np.complex128)
+            np.subtract(paths, origin[chosen], out=recentred[chosen], casting="same_kind")
+        return arrays
 
-def _rows_for(agents: Agents, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    def _check_coverage(self, windows: str) -> None:
+        predictions, rows, scored = self.predictions, self.rows, self.agents.scored
+        advice = f"check --protocol, and that --windows, here {windows}, is what the forecasts were made for"
+        if len(missing := np.flatnonzero((rows < 0) & scored)):
+            raise InputError(
+                f"{predictions.source} has no prediction for {self.name(missing[0])} "
+                f"({len(missing):,} of {scored.sum():,} scored agents are missing): {advice}"
+            )
+        unused = np.ones(len(predictions.agent_id), bool)
+        unused[rows[rows >= 0]] = False
+        if unused.any():
+            raise InputError(
+                f"{predictions.source} predicts {predictions.name_row(int(unused.argmax()))}, which is not "
+                f"among the data's scored agents ({unused.sum():,} in all): {advice}"
+            )
+
+
+def _rows_for(
+    scenes: Scenes, scene: np.ndarray, agent_id: np.ndarray, predictions: Predictions
+) -> tuple[np.ndarray, np.ndarray]:
     """For each of the data's agents, its row in the predictions or -1, and a number for its recording."""
-    count = len(agents.scene)
-    key = recording = _numbered(agents.recording, predictions.recording)
-    for ours, theirs in ((agents.frame, predictions.frame), (agents.agent_id, predictions.agent_id)):
-        if theirs is not None:
-            code = _numbered(ours, theirs)
-            key = np.unique(key * (code.max() + 1) + code, return_inverse=True)[1]
-    if predictions.frame is None and np.bincount(key[:count]).max() > 1:
+    count = len(scenes.index)
+    place = recording = _numbered(scenes.recording, predictions.recording)
+    if predictions.frame is not None:
+        frame = _numbered(scenes.frame, predictions.frame)
+        place = recording * (frame.max() + 1) + frame
+    elif np.bincount(recording[:count]).max() > 1:
         raise InputError(f"{predictions.source} needs a frame for each row: the recordings have many scenes")
-    if len(repeated := np.flatnonzero(np.bincount(key[count:])[key[count:]] > 1)):
-        raise InputError(f"{predictions.source} predicts {predictions.name_row(repeated[0])} more than once")
-    row_of_key = np.full(len(key), -1)
-    row_of_key[key[count:]] = np.arange(len(key) - count)
-    return row_of_key[key[:count]], recording[:count]
+    place, ids = _numbered(place[:count], place[count:]), _numbered(agent_id, predictions.agent_id)
+    ours, theirs = np.split(
+        np.concatenate([place[scene], place[count:]]) * (ids.max() + 1) + ids, [len(scene)]
+    )
+    order = np.argsort(theirs, kind="stable")
+    ordered = theirs[order]
+    if len(repeated := order[:-1][ordered[1:] == ordered[:-1]]):
+        raise InputError(
+            f"{predictions.source} predicts {predictions.name_row(repeated.min())} more than once"
+        )
+    found = np.minimum(np.searchsorted(ordered, ours), len(order) - 1)
+    return np.where(ordered[found] == ours, order[found], -1), recording[scene]
 
 
 def _numbered(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -132,61 +191,47 @@ def _numbered(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     if any(array.dtype.kind in "SUTO" for array in arrays):
         arrays = [array.astype(str, copy=False) for array in arrays]
     values = np.concatenate(arrays)
+    if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < len(values):
+        return (values - values.min()).astype(np.int64)
     # Recordings and frames come in runs, and only the first of each run is sorted.
     starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
     return np.repeat(np.unique(values[starts], return_inverse=True)[1], np.diff(starts, append=len(values)))
-
-
-def _check_coverage(predictions: Predictions, agents: Agents, rows: np.ndarray, windows: str) -> None:
-    advice = f"check --protocol, and that --windows, here {windows}, is what the forecasts were made for"
-    if len(missing := np.flatnonzero((rows < 0) & agents.scored)):
-        raise InputError(
-            f"{predictions.source} has no prediction for {agents.name(missing[0])} "
-            f"({len(missing):,} of {agents.scored.sum():,} scored agents are missing): {advice}"
-        )
-    unused = np.ones(len(predictions.agent_id), bool)
-    unused[rows[rows >= 0]] = False
-    if unused.any():
-        raise InputError(
-            f"{predictions.source} predicts {predictions.name_row(int(unused.argmax()))}, which is not among "
-            f"the data's scored agents ({unused.sum():,} in all): {advice}"
-        )
 
 
 def _in_scene(batch: Batch) -> np.ndarray:
     return batch.scored | batch.observed.valid.any(axis=-1) | batch.target_valid.any(axis=-1)
 
 
-def _agents_of(batches: Iterable[Batch], dt: float) -> Agents:
-    return Agents(*map(np.concatenate, zip(*(_agents_in(batch, dt) for batch in batches), strict=True)))
+def _scenes_and_agents(data: Dataset, *, context: bool) -> tuple[Scenes, Agents]:
+    index, counts = data.scored_counts()
+    cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _PACK_AGENTS)) + 1
+    packs = (data.packed(part, context=context) for part in np.split(index, cuts))
+    scenes, agents = zip(
+        *((_scenes_in(packed), _agents_in(packed, data.info.dt)) for packed in packs), strict=True
+    )
+    return (
+        Scenes(*map(np.concatenate, zip(*scenes, strict=True))),
+        Agents(*map(np.concatenate, zip(*agents, strict=True))),
+    )
 
 
-def _agents_in(batch: Batch, dt: float) -> Agents:
-    agents, observed = _in_scene(batch), batch.observed
-    scene = np.nonzero(agents)[0]
-    position = _complex(observed.position)[..., -1][agents]
-    step = _complex(observed.velocity)[..., -1][agents] * np.float32(dt)
-    heading = observed.heading[..., -1][agents]
-    if (unseen := ~observed.valid[..., -1][agents]).any():
+def _scenes_in(packed: Packed) -> Scenes:
+    return Scenes(packed.index, packed.recording, packed.frame, packed.counts)
+
+
+def _agents_in(packed: Packed, dt: float) -> Agents:
+    position, seen = _complex(packed.last_position).copy(), packed.at_present("valid", 2)
+    step = _complex(packed.at_present("velocity"))[:, 0] * np.float32(dt)
+    heading = packed.at_present("heading")[:, 0].copy()
+    if (unseen := ~seen[:, -1]).any():
         position[unseen] = np.nan
-        if batch.target.shape[2] > 1:  # with no history, the first two true steps lead back to the present
-            first, second = _complex(batch.target)[..., :2][agents].T
-            known = unseen & batch.target_valid[..., :2][agents].all(axis=1)
+        if packed.target.shape[1] > 1:  # with no history, the first two true steps lead back to the present
+            first, second = _complex(packed.target[:, :2]).T
+            known = unseen & packed.by_agent("target_valid")[:, :2].all(axis=1)
             step[known] = (second - first)[known]
             position[known], heading[known] = (first - step)[known], np.angle(step[known])
-    origin = _complex(batch.origin)[scene]
-    return Agents(
-        scene=batch.index[scene],
-        recording=batch.recording[scene],
-        frame=batch.frame[scene],
-        agent_id=batch.agent_id[agents],
-        scored=batch.scored[agents],
-        tracked=batch.tracked[agents],
-        position=position + origin,
-        step=step,
-        heading=heading,
-        origin=origin,
-    )
+    origin, tracked = _complex(packed.origin)[packed.scene], packed.scored | (seen[:, 0] & seen[:, -1])
+    return Agents(packed.agent_id, packed.scored, tracked, position + origin, step, heading, origin)
 
 
 def _complex(points: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from jaxeval.data.store.batch import Batch, without_none
 from jaxeval.data.store.folders import TemporaryFolder
 from jaxeval.data.store.manifest import (
     AGENT,
+    COUNT,
     FORMAT_VERSION,
     MANIFEST,
     MAP,
@@ -24,6 +25,7 @@ from jaxeval.data.store.manifest import (
     read_fields,
 )
 from jaxeval.data.store.migrations import OLDER_FORMATS
+from jaxeval.data.store.packed import Packed
 from jaxeval.data.store.reader import BatchShape, Part, StoreReader
 from jaxeval.data.store.writer import write_store
 from jaxeval.errors import InputError
@@ -53,7 +55,7 @@ class Dataset:
         self._store = StoreReader(folder, Manifest.parse(_fields(folder), folder))
         self.info, self.hash = self._store.manifest.info, self._store.manifest.digests["scored"]
         self._role = Role.SECONDARY if self.info.multi_agent else Role.SCORED
-        self._context = self._maps = True
+        self._context = self._maps = self._future = True
         self._parts = [Part(bucket, np.arange(len(bucket))) for bucket in self._store.buckets]
         self._widest: BatchShape | None = None
         self._epochs = collections.Counter[tuple[int, int]]()  # by shard; all views share it
@@ -131,6 +133,7 @@ class Dataset:
         multi_agent: bool | None = None,
         context: bool | None = None,
         maps: bool | None = None,
+        future: bool | None = None,
         rows: Iterable[str] | None = None,
     ) -> "Dataset":
         """Another view of the data.
@@ -140,6 +143,7 @@ class Dataset:
             multi_agent: Also score the agents that only multi-agent protocols score.
             context: False leaves out unscored agents, which is faster where nothing reads them.
             maps: False leaves out the maps, likewise.
+            future: False leaves out the true future, likewise: `target` and `valid` then have no steps.
             rows: Keep the scenes of these rows of the results table, such as "eth".
         """
         view = copy.copy(self)
@@ -153,6 +157,8 @@ class Dataset:
             view._context = context
         if maps is not None:
             view._maps = maps
+        if future is not None:
+            view._future = future
         if rows is not None:
             view._parts = self._in_rows([rows] if isinstance(rows, str) else list(rows))
         return view
@@ -208,6 +214,22 @@ class Dataset:
             read(*steps[step]) for step in (random.permutation(len(steps)) if random else range(len(steps)))
         )
 
+    def scored_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each scene's `Batch.index` and its number of scored agents, in the order that reads fastest."""
+        columns = ("index", f"{COUNT}role_{self._role}")
+        index, counts = (
+            np.concatenate(
+                [np.zeros(0, np.int32), *(bucket.column(name)[rows] for bucket, rows in self._parts)]
+            )
+            for name in columns
+        )
+        return index, counts
+
+    def packed(self, indices: np.ndarray, *, size: int | None = None, context: bool = False) -> Packed:
+        """The scored agents of these scenes end to end, padded to `size`. `context` adds the others."""
+        least_role = Role.CONTEXT if context else self._role
+        return Packed(self._store, self._store.parts_of(indices), self._role, least_role, size)
+
     def scene(self, index: int) -> Batch:
         """The scene whose `Batch.index` is `index`, as a batch of one."""
         for width, parts in self._by_width().items():
@@ -234,7 +256,7 @@ class Dataset:
 
     def _shape(self, parts: Sequence[Part], scenes: int, width: int) -> BatchShape:
         to_predict = min(_agent_slots(parts, f"asked_{self._role}"), width)
-        return BatchShape(scenes, to_predict, {AGENT: width, **self._map_rows(parts)})
+        return BatchShape(scenes, to_predict, {AGENT: width, **self._map_rows(parts)}, self._future)
 
     def _widest_shape(self) -> BatchShape:
         self._widest = self._widest or self._shape(self._parts, 1, max(self.widths))

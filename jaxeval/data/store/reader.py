@@ -17,6 +17,7 @@ from jaxeval.data.store.texts import CHARACTERS, SPANS, texts_of
 from jaxeval.errors import InputError
 
 _NAME_WIDTH = 64  # a multiple of this many characters, so that most data sets share one shape
+_TRUE_FUTURE = ("target", "target_valid", "target_heading")
 _LONG_RUN_BYTES = 2048  # from this size, copying scene by scene beats gathering and scattering rows
 
 
@@ -59,11 +60,15 @@ class Part(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class BatchShape:
-    """A batch's padded sizes: its scenes, its agents to predict, and its rows on each axis that is read."""
+    """A batch's padded sizes: its scenes, its agents to predict, and its rows on each axis that is read.
+
+    Without `has_future`, the true future is not read, and has no steps.
+    """
 
     scenes: int
     to_predict: int
     rows: Mapping[str, int]
+    has_future: bool = True
 
 
 class StoreReader:
@@ -86,6 +91,21 @@ class StoreReader:
 
     def texts(self, codes: np.ndarray) -> np.ndarray:
         return texts_of(codes, self.shared[CHARACTERS], self.shared[SPANS])
+
+    def parts_of(self, indices: np.ndarray) -> list[Part]:
+        """The scenes with these values of `Batch.index`, in this order."""
+        bucket, place = (table[indices] for table in self._locations)
+        runs = np.split(np.arange(len(indices)), np.flatnonzero(np.diff(bucket)) + 1)
+        return [Part(self.buckets[bucket[run[0]]], place[run]) for run in runs if len(run)]
+
+    @functools.cached_property
+    def _locations(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each `Batch.index`, the number of its bucket and its place there."""
+        scenes = sum(map(len, self.buckets))
+        numbers, places = np.empty(scenes, np.int8), np.empty(scenes, np.int32)
+        for number, bucket in enumerate(self.buckets):
+            numbers[bucket.column("index")], places[bucket.column("index")] = number, np.arange(len(bucket))
+        return numbers, places
 
     def batch(self, parts: Sequence[Part], shape: BatchShape, scored_from: Role, *, context: bool) -> Batch:
         """The parts' scenes, one after another. Without `context`, they hold their scored agents alone."""
@@ -138,6 +158,9 @@ class StoreReader:
             for name, declared in self.manifest.arrays.items():
                 if declared.axis != axis or name.startswith(COUNT):
                     continue
+                if not shape.has_future and name in _TRUE_FUTURE:
+                    arrays[name] = np.zeros((*leading, 0, *declared.row_shape[1:]), declared.dtype)
+                    continue
                 flat = np.zeros((shape.scenes * width, *declared.row_shape), declared.dtype)
                 for placement in placements:
                     placement.copy(name, flat)
@@ -150,19 +173,29 @@ class StoreReader:
         return arrays
 
 
+def kept_rows(part: Part, axis: str, least_role: Role) -> tuple[Rows, np.ndarray]:
+    """A part's rows on an axis, and each scene's count of them. Agents below `least_role` are left out."""
+    bucket, scenes = part
+    starts, stops = bucket.runs(axis, scenes)
+    is_one_run = (starts[1:] == stops[:-1]).all()
+    rows = np.s_[starts[0] : stops[-1]] if is_one_run else ragged_range(starts, stops - starts)
+    if axis != AGENT or least_role == Role.CONTEXT:
+        return rows, stops - starts
+    counts = bucket.count(f"role_{least_role}", scenes)
+    if counts.sum() == (stops - starts).sum():
+        return rows, counts
+    kept = np.flatnonzero(bucket.arrays["role"].read(rows) >= least_role)
+    return rows.start + kept if isinstance(rows, slice) else rows[kept], counts
+
+
 class _Placement:
     """A part's rows on one axis, and their places among a batch's, where each scene has `width` rows."""
 
     def __init__(self, part: Part, axis: str, least_role: Role, first_scene: int, width: int) -> None:
         self._bucket, scenes = part
-        starts, stops = runs = self._bucket.runs(axis, scenes)
-        counts, is_one_run = stops - starts, (starts[1:] == stops[:-1]).all()
-        self._rows: Rows = np.s_[starts[0] : stops[-1]] if is_one_run else ragged_range(starts, counts)
-        self._runs = None if is_one_run else runs
-        if axis == AGENT and least_role != Role.CONTEXT:
-            kept = np.flatnonzero(self._bucket.arrays["role"].read(self._rows) >= least_role)
-            self._rows = self._rows.start + kept if isinstance(self._rows, slice) else self._rows[kept]
-            self._runs, counts = None, self._bucket.count(f"role_{least_role}", scenes)
+        self._rows, counts = kept_rows(part, axis, least_role)
+        is_scattered = not isinstance(self._rows, slice) and (axis != AGENT or least_role == Role.CONTEXT)
+        self._runs = self._bucket.runs(axis, scenes) if is_scattered else None
         self._first_places = (first_scene + np.arange(len(scenes))) * width
         self.places = ragged_range(self._first_places, counts)
 
