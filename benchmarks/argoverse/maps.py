@@ -24,8 +24,12 @@ def map_archive(random: np.random.Generator, centre: np.ndarray, lanes: int | No
     archive: dict[str, dict] = {"drivable_areas": {}, "lane_segments": {}, "pedestrian_crossings": {}}
     for number in range(lanes or int(random.integers(20, 101))):
         pivot, radius, start = somewhere(), random.uniform(15, 60), random.uniform(0, 7)
-        sides = {"left_lane_boundary": (-1.7, random.integers(2, 9)), "centerline": (0.0, 13)}
-        sides["right_lane_boundary"] = (1.7, random.integers(2, 9))
+        left, right = random.integers(2, 9, 2).tolist()
+        sides = {
+            "left_lane_boundary": (-1.7, left),
+            "centerline": (0, 13),
+            "right_lane_boundary": (1.7, right),
+        }
         archive["lane_segments"][str(1000 + number)] = {
             "id": 1000 + number,
             "is_intersection": bool(random.random() < 0.3),

@@ -166,7 +166,7 @@ def cold_batches(data: jaxeval.Dataset, size: str, count: int = 60) -> Case:
         used = 0
         for batch in batches():
             tracks = (*batch.observed[:4], batch.target, batch.target_valid, batch.target_heading)
-            agents = np.count_nonzero(batch.agent_id)
+            agents = int(np.count_nonzero(batch.agent_id))
             used += agents * sum(array[0, 0].nbytes for array in jax.tree.leaves(tracks))
         return SelfTimed(None, used / 1e9)
 

@@ -12,7 +12,8 @@ from typing import TypeVar
 
 _MAX_WORKERS = 8  # one process writes the store, and cannot keep up with more
 _WORTH_PROCESSES_S = 2.0  # of work still to do: each process takes some tenths of a second to start
-_Task, _Result = TypeVar("_Task"), TypeVar("_Result")
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
 
 
 def in_threads(function: Callable[[_Task], _Result], tasks: Iterable[_Task], cores: int) -> Iterator[_Result]:

@@ -124,7 +124,7 @@ class _ObservedWithoutMap(Observed):
         return repr(Observed(*self))
 
     def _replace(self, **changes: object) -> Observed:  # type: ignore
-        return Observed(*self)._replace(**changes)
+        return Observed(*self)._replace(**changes)  # type: ignore[arg-type]
 
 
 def without_none(observed: Observed) -> Observed:

@@ -237,7 +237,7 @@ def _whole_map(stored: Mapping[str, np.ndarray], scenes: int, obs_len: int) -> M
         "drivable_edges": ((0, 2, 2), np.float32),
         "drivable_valid": ((0,), bool),
     }
-    lacking = {
+    lacking: dict[str, np.ndarray] = {
         name: np.zeros((scenes, *shape), dtype)
         for name, (shape, dtype) in fields.items()
         if name not in stored

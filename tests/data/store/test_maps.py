@@ -3,7 +3,6 @@
 import pickle
 import sys
 
-import grain
 import jax
 import numpy as np
 import pytest
@@ -45,18 +44,21 @@ def test_each_scene_keeps_its_map_in_any_batch(data, options):
     assert next(data.select(maps=False).batches(9)).observed.map is None
 
 
+@pytest.mark.filterwarnings("ignore:jax.sharding.SingleDeviceSharding:DeprecationWarning")  # grain imports it
 @pytest.mark.parametrize("maps", [False, True])
 @pytest.mark.parametrize(("dataset", "path"), REAL)
-def test_items_stack_in_grain_and_in_torch(real_data, dataset, path, maps):
-    torch_data = pytest.importorskip("torch.utils.data")
-    data = jaxeval.prepare(dataset, real_data / path, maps=maps)
+@pytest.mark.parametrize("loader", ["grain", pytest.param("torch", marks=pytest.mark.may_skip)])
+def test_items_stack_in_a_data_loader(real_data, dataset, path, maps, loader):
+    package, data = pytest.importorskip(loader), jaxeval.prepare(dataset, real_data / path, maps=maps)
     expected = next(data.batches(2, one_shape=True)).observed
-    in_grain, in_torch = grain.MapDataset.source(data).batch(2)[0], torch_data.default_collate(data[:2])
-    for item in (in_grain, in_torch, pickle.loads(pickle.dumps(in_grain))):
-        observed = jax.tree.map(np.asarray, item["observed"])
-        assert isinstance(observed, jaxeval.Observed) and (observed.map is not None) == maps
-        assert observed.scene.recording.tolist() == expected.scene.recording.tolist()
-        jax.tree.map(np.testing.assert_array_equal, observed._replace(), expected)
+    if loader == "grain":
+        item = pickle.loads(pickle.dumps(package.MapDataset.source(data).batch(2)[0]))  # as from a worker
+    else:
+        item = package.utils.data.default_collate(data[:2])
+    observed = jax.tree.map(np.asarray, item["observed"])
+    assert isinstance(observed, jaxeval.Observed) and (observed.map is not None) == maps
+    assert observed.scene.recording.tolist() == expected.scene.recording.tolist()
+    jax.tree.map(np.testing.assert_array_equal, observed._replace(), expected)
 
 
 def test_damage_in_a_large_file_is_found_by_a_shuffled_batch(tmp_path):
