@@ -12,14 +12,13 @@ from numpy.typing import ArrayLike
 
 from jaxeval.arrays import to_numpy
 from jaxeval.data.store.batch import Observed
-from jaxeval.data.windows import RULES, START_UP_S, start_up_steps
+from jaxeval.data.windows import START_UP_S, start_up_steps
 from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast, Predictor, as_forecast
-from jaxeval.kinematics import backward_differences
 from jaxeval.limits import MAX_STEPS, check_limit, coordinate_limit
 from jaxeval.live.detections import ABSENT, TRACK_NUMBERS, Detections, check_slot_count, two_words
+from jaxeval.live.history import History, Traits, observed_of
 from jaxeval.metrics.inputs import as_array, check_shape
-from jaxeval.metrics.masked import Masked
 from jaxeval.protocols.protocol import Protocol
 from jaxeval.protocols.protocol import protocol as named_protocol
 from jaxeval.protocols.sums import Count
@@ -37,32 +36,6 @@ class _Settings(NamedTuple):
     obs_len: int
     pred_len: int
     start_up_steps: int
-
-
-class _History(NamedTuple):
-    """The latest frames of `Detections`, each array `[A, frames, ...]`, oldest first."""
-
-    position: Array
-    remainder: Array
-    track: Array
-    heading: Array | None
-
-    def same_agent(self, present: int) -> Array:
-        """`[A, frames]` where a slot holds the agent that it held at frame `present`."""
-        track = self.track[:, present, None]
-        return (self.track == track) & (track >= 0)
-
-    def origin(self, present: int) -> tuple[Array, Array]:
-        """The mean position at frame `present`, as a float32 point near it and the rest of the way."""
-        position, remainder = self.position[:, present], self.remainder[:, present]
-        usable = (self.track[:, present, None] >= 0) & jnp.isfinite(position)
-        near = Masked(position, usable).mean_over(0).value
-        return near, Masked(position - near + remainder, usable).mean_over(0).value
-
-    def centred(self, present: int) -> tuple[Array, Array]:
-        """Positions about the origin of frame `present`, and their mask, for the agents that it has."""
-        (near, rest), valid = self.origin(present), self.same_agent(present)
-        return jnp.where(valid[..., None], self.position - near + self.remainder - rest, 0), valid
 
 
 @jax.tree_util.register_dataclass
@@ -87,7 +60,8 @@ class SlidingBuffer:
     """
 
     tally: Tally
-    _history: _History
+    _history: History
+    _traits: Traits
     _forecasts: Forecast  # a ring: each array is [pred_len, A, K, ...]
     _awaited: Array  # [pred_len, A] the agents to score in each of them
     _cursor: Array  # the present frame's place in the ring
@@ -130,17 +104,19 @@ class SlidingBuffer:
         check_limit(obs_len + pred_len, MAX_STEPS, "observed and predicted steps")
         settings = _Settings(protocol, obs_len, pred_len, start_up_steps(start_up_s, protocol.dt))
         shape = (agents, max(obs_len, pred_len + 1))
-        history = _History(
+        history = History(
             position=jnp.zeros((*shape, 2), jnp.float32),
             remainder=jnp.zeros((*shape, 2), jnp.float32),
             track=jnp.full(shape, ABSENT, jnp.int32),
             heading=jnp.zeros(shape, jnp.float32) if recorded_headings else None,
         )
-        output = predictor(_observed(history, settings), pred_len, jax.random.key(0))
+        traits = Traits.unknown(agents)
+        output = predictor(observed_of(history, traits, obs_len, protocol.dt), pred_len, jax.random.key(0))
         forecast = as_forecast(output, (1, agents), pred_len)
         return cls(
             protocol.empty(modes=forecast.positions.shape[2], steps=pred_len),
             history,
+            traits,
             jax.tree.map(
                 lambda a: jnp.zeros((pred_len, *a.shape[1:]), bool if a.dtype == bool else jnp.float32),
                 forecast,
@@ -163,7 +139,7 @@ class SlidingBuffer:
 
         As in prepared data, positions are relative to those agents' mean position.
         """
-        return _observed(self._history, self._settings)
+        return observed_of(self._history, self._traits, self._settings.obs_len, self._settings.protocol.dt)
 
     def push(self, detections: Detections) -> "SlidingBuffer":
         """Takes the next frame, and scores the forecast whose last step it is. Push empty frames too."""
@@ -181,8 +157,12 @@ class SlidingBuffer:
         limit = coordinate_limit(position.dtype) if remainder is None else np.inf
         if remainder is None and isinstance(position, np.ndarray):
             position, remainder = two_words(position)
-        frame = _History(position, jnp.zeros((agents, 2)) if remainder is None else remainder, track, heading)
-        return _push(self, frame, 0 if detections.dropped is None else as_array(detections.dropped), limit)
+        frame = History(position, jnp.zeros((agents, 2)) if remainder is None else remainder, track, heading)
+        traits = {n: as_array(given) for n in Traits._fields if (given := getattr(detections, n)) is not None}
+        for name, array in traits.items():
+            check_shape(name, array, getattr(self._traits, name).shape, f"{agents} slots")
+        dropped = 0 if detections.dropped is None else as_array(detections.dropped)
+        return _push(self, frame, traits, dropped, limit)
 
     def hold(self, forecast: object) -> "SlidingBuffer":
         """Keeps what the predictor returned for `observed`. A frame with no forecast is not scored."""
@@ -220,27 +200,21 @@ class SlidingBuffer:
 
 
 @jax.jit
-def _origin(history: _History) -> tuple[Array, Array]:
+def _origin(history: History) -> tuple[Array, Array]:
     return history.origin(-1)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _observed(history: _History, settings: _Settings) -> Observed:
-    position, valid = (array[:, -settings.obs_len :] for array in history.centred(-1))
-    velocity, heading = backward_differences(position, valid, settings.protocol.dt)
-    if history.heading is not None:
-        heading = jnp.where(valid, history.heading[:, -settings.obs_len :], 0)
-    return Observed(position[None], velocity[None], heading[None], valid[None])
-
-
-@functools.partial(jax.jit, static_argnums=3)
-def _push(buffer: SlidingBuffer, frame: _History, dropped: Array, limit: float) -> SlidingBuffer:
+@functools.partial(jax.jit, static_argnums=4)
+def _push(
+    buffer: SlidingBuffer, frame: History, traits: dict[str, Array], dropped: Array, limit: float
+) -> SlidingBuffer:
     steps = buffer._settings.pred_len
     history = jax.tree.map(
         lambda past, now: jnp.concatenate([past[:, 1:], now[:, None].astype(past.dtype)], axis=1),
         buffer._history,
         frame,
     )
+    given = Traits.unknown(len(frame.track))._replace(**traits)
     # The ring has come round to the forecast that was made `steps` frames ago.
     cursor = (buffer._cursor + 1) % steps
     due = jax.tree.map(lambda ring: ring[cursor], buffer._forecasts)
@@ -267,6 +241,7 @@ def _push(buffer: SlidingBuffer, frame: _History, dropped: Array, limit: float) 
         buffer,
         tally=buffer.tally.merge(scores),
         _history=history,
+        _traits=jax.tree.map(lambda new, old: new.astype(old.dtype), given, buffer._traits),
         _awaited=buffer._awaited.at[cursor].set(False),
         _cursor=cursor,
         _frames_to_start=jnp.maximum(buffer._frames_to_start - 1, 0),
@@ -276,8 +251,7 @@ def _push(buffer: SlidingBuffer, frame: _History, dropped: Array, limit: float) 
 
 @jax.jit
 def _hold(buffer: SlidingBuffer, forecast: Forecast) -> SlidingBuffer:
-    needed = min(RULES["sliding"].observed_steps or buffer._settings.obs_len, buffer._settings.obs_len)
-    scored = buffer.ready & buffer._history.same_agent(-1)[:, -needed:].all(axis=-1)
+    scored = buffer.ready & buffer._history.to_predict(buffer._settings.obs_len)
     return dataclasses.replace(
         buffer,
         _forecasts=jax.tree.map(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxeval.arrays import to_numpy
+from jaxeval.data.agent_types import AgentType, types_of_labels
 from jaxeval.data.recording import MAX_COORDINATE
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_AGENTS, check_limit, coordinate_limit
@@ -25,6 +26,9 @@ class Detections(NamedTuple):
         heading: `[A]` recorded orientations in radians, if the stream has them.
         remainder: `[A, 2]` what float32 rounded off `position`, which matters in map coordinates.
         dropped: How many of the frame's detections found no slot.
+        agent_type: `[A]` each agent's `AgentType`. Without it they are unknown.
+        size: `[A, 2]` the length and the width. Without it they are 0.
+        is_ego: `[A]` True for the vehicle or robot that makes the recording.
     """
 
     position: ArrayLike
@@ -32,6 +36,9 @@ class Detections(NamedTuple):
     heading: ArrayLike | None = None
     remainder: ArrayLike | None = None
     dropped: ArrayLike | None = None
+    agent_type: ArrayLike | None = None
+    size: ArrayLike | None = None
+    is_ego: ArrayLike | None = None
 
 
 def two_words(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,9 +88,28 @@ class Slots:
         present = self._last_seen == self._frames - 1
         return [owner if seen else None for owner, seen in zip(self._owner, present, strict=True)]
 
-    def assign(self, ids: Any, position: ArrayLike, heading: ArrayLike | None = None) -> Detections:
-        """The next frame, from N `ids`, `position [N, 2]` and `heading [N]`. A refusal changes nothing."""
+    def assign(
+        self,
+        ids: Any,
+        position: ArrayLike,
+        heading: ArrayLike | None = None,
+        *,
+        agent_type: ArrayLike | None = None,
+        size: ArrayLike | None = None,
+        is_ego: ArrayLike | None = None,
+    ) -> Detections:
+        """The next frame, from its N detections. A refusal changes nothing.
+
+        Args:
+            ids: `[N]`.
+            position: `[N, 2]`.
+            heading: `[N]` in radians.
+            agent_type: `[N]` `AgentType` values, or labels such as "car".
+            size: `[N, 2]` the length and the width. NaN stands for unknown.
+            is_ego: `[N]` booleans.
+        """
         ids, position, heading = self._checked(ids, position, heading)
+        traits = _checked_traits(f"frame {self._frames}", len(ids), agent_type, size, is_ego)
         agents = len(self._owner)
         if len(ids) > agents and self._overflow == "refuse":
             raise InputError(
@@ -108,6 +134,7 @@ class Slots:
             heading=None if heading is None else placed(heading[kept].astype(np.float32)),
             remainder=remainder,
             dropped=np.int32(len(ids) - len(kept)),
+            **{name: placed(values[kept]) for name, values in traits.items()},
         )
 
     def _admit(self, ids: list[Hashable]) -> None:
@@ -155,3 +182,35 @@ class Slots:
                 raise InputError(f"{frame}: agent {name} appears twice")
             seen.add(name)
         return ids, position, heading
+
+
+def _checked_traits(
+    frame: str, count: int, agent_type: ArrayLike | None, size: ArrayLike | None, is_ego: ArrayLike | None
+) -> dict[str, np.ndarray]:
+    """Those that were given, in the types that prepared data has."""
+
+    def shaped(name: str, given: ArrayLike, *shape: int) -> np.ndarray:
+        array = to_numpy(given)
+        if array.shape != shape and (count or array.size):
+            raise InputError(f"{frame}: {name} has shape {array.shape}, expected {shape}")
+        return array.reshape(shape)
+
+    traits = {}
+    if agent_type is not None:
+        types = shaped("agent_type", agent_type, count)
+        if any(isinstance(cell, str) for cell in types.tolist()):
+            types = types_of_labels([str(cell or "unknown") for cell in types.tolist()], np.arange(count))
+        if (wrong := ~np.isin(types, list(AgentType))).any():
+            raise InputError(
+                f"{frame}: agent_type {types[wrong][0]} is no jaxeval.AgentType, nor a label such as 'car'"
+            )
+        traits["agent_type"] = types.astype(np.int8)
+    if size is not None:
+        sizes = shaped("size", size, count, 2).astype(np.float64)
+        traits["size"] = np.where((sizes > 0) & (sizes < MAX_COORDINATE), sizes, 0).astype(np.float32)
+    if is_ego is not None:
+        flags = shaped("is_ego", is_ego, count)
+        if not np.isin(flags, (False, True)).all():
+            raise InputError(f"{frame}: is_ego must hold True or False for each detection")
+        traits["is_ego"] = flags.astype(bool)
+    return traits
