@@ -10,12 +10,14 @@ from jaxeval.waymo.motion.truth import HEADING, POSITION, SIZE, STATE_COLUMNS, T
 
 CHALLENGE = MotionConfig()
 SAMPLED = slice(CHALLENGE.stride - 1, None, CHALLENGE.stride)  # of a 10 Hz future
+TYPE_SLICE = "agent_type"
 USUAL_GROUPS = 8  # the most tracks to predict in any of Waymo's own scenarios
 
 
 def batch_truth(batch: Batch, *, joint: bool) -> Truth:
     """What the metrics read. A group is one scored agent or, if `joint`, a scenario's scored pair."""
-    assert batch.target_heading is not None
+    if "box_size" not in batch.extras or batch.target_heading is None:
+        raise InputError("Waymo's metrics need a batch of waymo data with challenge windows")
     index, is_member = _members(batch, joint)
     member = (np.arange(len(index))[:, None, None], index)
     sampled_valid, present = batch.target_valid[:, :, SAMPLED], batch.observed.valid[..., -1]
@@ -28,7 +30,7 @@ def batch_truth(batch: Batch, *, joint: bool) -> Truth:
         index=index,
         is_member=is_member,
         bad_index=np.zeros_like(is_member),
-        object_type=batch.groups["agent_type"][member].astype(np.int32) + 1,
+        object_type=batch.groups[TYPE_SLICE][member].astype(np.int32) + 1,
         current=batch.extras["current_state"][member],
         last=batch.extras["last_state"][member],
         has_class=present[member] & batch.target_valid[member].any(-1),

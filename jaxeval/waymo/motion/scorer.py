@@ -1,24 +1,28 @@
-"""Waymo's metrics for `jaxeval.evaluate`."""
+"""Waymo's metrics on prepared data, for `jaxeval.evaluate` and for a training loop."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxeval.data.predictions.leaderboard import better_mode_dropped, drops_a_better_mode
 from jaxeval.data.scenes import Info
 from jaxeval.data.store.batch import Batch
 from jaxeval.errors import InputError
-from jaxeval.forecast import Forecast
+from jaxeval.forecast import Forecast, as_forecast
 from jaxeval.metrics.inputs import check_shape
 from jaxeval.results.report import Report
 from jaxeval.scoring.interface import Needs, Scores
-from jaxeval.waymo.motion.batches import CHALLENGE, SAMPLED, batch_truth
+from jaxeval.waymo.motion.batches import CHALLENGE, SAMPLED, TYPE_SLICE, batch_truth
 from jaxeval.waymo.motion.config import MotionConfig
 from jaxeval.waymo.motion.groups import GroupScores, score_groups
-from jaxeval.waymo.motion.report import motion_report
+from jaxeval.waymo.motion.slices import Sample, Slices, sliced_report
 from jaxeval.waymo.motion.state import MotionState
 from jaxeval.waymo.motion.tables import group_values
 from jaxeval.waymo.motion.truth import Truth
@@ -32,6 +36,12 @@ _SET_BY_THE_RECORDS = (
 )
 
 
+class _Inputs(NamedTuple):
+    truth: Truth
+    scene: np.ndarray
+    labels: Mapping[str, np.ndarray]
+
+
 @dataclasses.dataclass(frozen=True)
 class WaymoScorer:
     """The protocol of prepared Waymo data.
@@ -39,10 +49,12 @@ class WaymoScorer:
     Attributes:
         config: Its horizons, thresholds and modes may differ from the challenge's.
         joint: Score each scenario's two agents together, as the interaction challenge does.
+        slices: The labels that get a row of their own. `evaluate` takes them from the data.
     """
 
     config: MotionConfig = CHALLENGE
     joint: bool = False
+    slices: Slices = ()
 
     @property
     def needs(self) -> Needs:
@@ -59,21 +71,73 @@ class WaymoScorer:
         chosen = (
             settings if isinstance(settings, cls) else cls(MotionConfig.of(settings), name == INTERACTION)
         )
-        config = MotionConfig.of(chosen.config)
-        for field in _SET_BY_THE_RECORDS:
-            if getattr(config, field) != (fixed := getattr(CHALLENGE, field)):
-                raise InputError(f"{field} is {fixed} for prepared data; motion_metrics takes any other")
-        return cls(config, chosen.joint)
+        slices = tuple((name, labels) for name, labels in info.slices.items() if name != TYPE_SLICE)
+        return dataclasses.replace(chosen._checked(MotionConfig.of(chosen.config)), slices=slices)
 
-    def inputs(self, batch: Batch) -> tuple[Truth, np.ndarray]:
-        return batch_truth(batch, joint=self.joint), batch.index.astype(np.int32)
+    def truth(self, batch: Batch) -> Truth:
+        """What `state` reads of a batch of prepared data. Call it on the host."""
+        return batch_truth(batch, joint=self.joint)
+
+    def state(self, forecast: Forecast | ArrayLike, truth: Truth) -> MotionState:
+        """The state of one batch, with the numbers of `evaluate`. It works under `jit`.
+
+        Args:
+            forecast: Whatever a predictor may return for the batch's `observed`: 80 steps or 16 points, for
+                every agent or for `Forecast.slots`. Modes without `probs` all tie.
+            truth: From `truth`.
+        """
+        config, agents = MotionConfig.of(self.config), truth.obstacle_valid.shape[:2]
+        forecast = as_forecast(forecast, agents, CHALLENGE.track_future_samples, CHALLENGE.stride)
+        groups, _ = self._checked(config)._scored_groups(jax.tree.map(jnp.asarray, forecast), truth)
+        return MotionState((groups,), None, config)
+
+    def inputs(self, batch: Batch) -> _Inputs:
+        truth = self.truth(batch)
+        member = np.arange(len(batch.index))[:, None, None], truth.index
+        labels = {name: batch.groups[name][member] for name, _ in self.slices}
+        return _Inputs(truth, batch.index.astype(np.int32), labels)
 
     def empty(self, modes: int) -> None:
         """Nothing is added up before the end."""
 
-    def score(self, forecast: Forecast, inputs: tuple[Truth, Array]) -> Scores:
-        """Takes 80 steps at 10 Hz, or a submission's 16 points. Modes without `probs` all tie."""
-        truth, scene = inputs
+    def score(self, forecast: Forecast, inputs: _Inputs) -> Scores:
+        truth, agents = inputs.truth, forecast.positions.shape[:2]
+        groups, misranked = self._scored_groups(forecast, truth)
+
+        def by_agent(values: Array, default: float) -> Array:
+            place = jnp.arange(agents[0])[:, None, None], jnp.where(truth.is_member, truth.index, agents[1])
+            return jnp.full(agents, default).at[place].set(values[..., None], mode="drop")
+
+        not_finite = "has a forecast that is not finite"
+        if self.joint:
+            not_finite += " or scores unlike its partner's"
+        faults = {
+            not_finite: by_agent(groups.non_finite & ~misranked, False),
+            better_mode_dropped(self.config.max_predictions): by_agent(misranked, False),
+        }
+        # The leaderboard's mean is over types and horizons, so its interval needs each of them apart.
+        per_agent = {"group_type": by_agent(groups.object_type, 0)}
+        for name, (value, measured) in group_values(groups).items():
+            per_agent[name] = by_agent(jnp.mean(value, axis=-1, where=measured), jnp.nan)
+            for step, seconds in enumerate(self.config.horizons_s):
+                at_horizon = jnp.where(measured[..., step], value[..., step], jnp.nan)
+                per_agent[f"{name}@{seconds:g}s"] = by_agent(at_horizon, jnp.nan)
+        sample = Sample(groups, truth.is_member.sum(2, dtype=jnp.int8), inputs.scene, inputs.labels)
+        return Scores(None, sample, faults, per_agent)
+
+    def report(self, additive: None, samples: Sequence[Sample]) -> tuple[Report, int]:
+        report = sliced_report(samples, self.config, INTERACTION if self.joint else MOTION, self.slices)
+        return report, sum(int(sample.members.sum()) for sample in samples)
+
+    def _checked(self, config: MotionConfig) -> "WaymoScorer":
+        for field in _SET_BY_THE_RECORDS:
+            if getattr(config, field) != (fixed := getattr(CHALLENGE, field)):
+                raise InputError(f"{field} is {fixed} for prepared data; motion_metrics takes any other")
+        return dataclasses.replace(self, config=config)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _scored_groups(self, forecast: Forecast, truth: Truth) -> tuple[GroupScores[Array], Array]:
+        """Each group's results, and `[S, M]` where a mode that is dropped outranks one that counts."""
         positions, probs, mode_valid = forecast.positions, forecast.probs, forecast.mode_valid
         per_mode = positions.shape[:3]
         for name, array in (("probs", probs), ("mode_valid", mode_valid)):
@@ -94,33 +158,4 @@ class WaymoScorer:
             score, counted = (jnp.take_along_axis(array, first, 2) for array in (score, counted))
             paths = jnp.take_along_axis(paths, first[..., None, None, None], 2)
             paths = jnp.where(misranked[..., None, None, None, None], jnp.nan, paths)
-        groups = score_groups(self.config, paths, score, counted, truth)
-
-        def by_agent(values: Array, default: float) -> Array:
-            slot = jnp.where(truth.is_member, truth.index, per_mode[1])
-            return jnp.full(per_mode[:2], default).at[member[0], slot].set(values[..., None], mode="drop")
-
-        not_finite = "has a forecast that is not finite"
-        if self.joint:
-            not_finite += " or scores unlike its partner's"
-        faults = {
-            not_finite: by_agent(groups.non_finite & ~misranked, False),
-            better_mode_dropped(kept): by_agent(misranked, False),
-        }
-        # The leaderboard's mean is over types and horizons, so its interval needs each of them apart.
-        per_agent = {"group_type": by_agent(groups.object_type, 0)}
-        for name, (value, measured) in group_values(groups).items():
-            per_agent[name] = by_agent(jnp.mean(value, axis=-1, where=measured), jnp.nan)
-            for step, seconds in enumerate(self.config.horizons_s):
-                at_horizon = jnp.where(measured[..., step], value[..., step], jnp.nan)
-                per_agent[f"{name}@{seconds:g}s"] = by_agent(at_horizon, jnp.nan)
-        samples = groups, truth.is_member.sum(2, dtype=jnp.int8), scene
-        return Scores(None, samples, faults, per_agent)
-
-    def report(
-        self, additive: None, samples: Sequence[tuple[GroupScores, np.ndarray, np.ndarray]]
-    ) -> tuple[Report, int]:
-        parts, members, scenes = zip(*samples, strict=True)
-        name = INTERACTION if self.joint else MOTION
-        report = motion_report(MotionState(parts, None, self.config), members, scenes, name)
-        return report, sum(int(count.sum()) for count in members)
+        return score_groups(self.config, paths, score, counted, truth), misranked
