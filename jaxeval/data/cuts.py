@@ -1,13 +1,16 @@
 """Cuts one recording into scenes, each of which is the recording at one present frame."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxeval.data.agent_types import AgentType, types_of_labels
 from jaxeval.data.origins import scene_origins
+from jaxeval.data.parallel import in_threads
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Info, Role, Scenes, ragged_range, scene_name
 from jaxeval.kinematics import backward_differences
@@ -116,15 +119,16 @@ class Cut:
         behind = ragged_range(np.ones_like(lengths), lengths)
         return behind, np.repeat(known, lengths) - behind
 
-    def scenes(self, row: int, form: SharedForm) -> Iterator[Scenes]:
-        """Every scene, in parts of a bounded size. `row` is that of the results."""
-        steps = self.info.obs_len + self.info.pred_len
-        part_of_scene = np.cumsum(self.counts) * steps // _CHUNK_POINTS
-        for scenes in np.split(np.arange(len(self.counts)), np.flatnonzero(np.diff(part_of_scene)) + 1):
+    def parts(self) -> Iterator[tuple[np.ndarray, int]]:
+        """The numbers of all scenes, in runs of a bounded size, each with its count of points."""
+        points = self.counts * (self.info.obs_len + self.info.pred_len)
+        ends = np.flatnonzero(np.diff(np.cumsum(points) // _CHUNK_POINTS)) + 1
+        for scenes in np.split(np.arange(len(points)), ends):
             if len(scenes):
-                yield self._part(scenes, row, form)
+                yield scenes, int(points[scenes].sum())
 
-    def _part(self, scenes: np.ndarray, row: int, form: SharedForm) -> Scenes:
+    def scenes(self, scenes: np.ndarray, row: int, form: SharedForm) -> Scenes:
+        """The scenes with these numbers. `row` is that of the results."""
         recording, obs_len, counts = self.recording, self.info.obs_len, self.counts[scenes]
         present = self.by_frame[ragged_range(self.starts[scenes], counts)]
         as_known = recording
@@ -136,10 +140,12 @@ class Cut:
             present = present[self.scored[present]]
         scored = self.scored[present]
         points, valid, heading = self._tracks(present, as_known)
-        # A track that returns after a hole is scored only up to the hole.
-        valid[scored, obs_len:] = np.logical_and.accumulate(valid[scored, obs_len:], axis=1)
+        if self.rule.future_steps:  # a track that returns after a hole is scored only up to the hole
+            valid[scored, obs_len:] = np.logical_and.accumulate(valid[scored, obs_len:], axis=1)
         points -= np.repeat(origin.view(np.complex128), counts, axis=0)
-        position = np.where(valid, points, 0).astype(np.complex64).view(np.float32).reshape(*valid.shape, 2)
+        points = points.astype(np.complex64)
+        points[~valid] = 0
+        position = points.view(np.float32).reshape(*valid.shape, 2)
         if form.has_heading:
             heading = _completed(
                 np.full(valid.shape, np.nan) if heading is None else heading, position, valid
@@ -174,7 +180,9 @@ class Cut:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """`[N, H + T]` complex points, where they are valid, and headings, around these rows."""
         recording, obs_len = self.recording, self.info.obs_len
-        rows = self.row_at[self.slot[present, None] + np.arange(1 - obs_len, self.info.pred_len + 1)]
+        rows = sliding_window_view(self.row_at, obs_len + self.info.pred_len)[
+            self.slot[present] - (obs_len - 1)
+        ]
         points, valid = recording.points.take(rows), rows >= 0
         heading = None if recording.heading is None else recording.heading.take(rows)
         if (estimates := recording.estimates) is not None:
@@ -202,18 +210,24 @@ def _completed(heading: np.ndarray, position: np.ndarray, valid: np.ndarray) -> 
     return heading
 
 
-def in_chunks(parts: Iterable[Scenes]) -> Iterator[Scenes]:
-    """Joins the scenes of short recordings, since each chunk has a fixed cost to store."""
-    waiting: list[Scenes] = []
-    points = 0
-    for part in parts:
-        waiting.append(part)
-        points += part.valid.size
-        if 2 * points >= _CHUNK_POINTS:
-            yield _joined(waiting)
-            waiting, points = [], 0
-    if waiting:
-        yield _joined(waiting)
+def in_chunks(rows: Iterable[Sequence[Cut]], form: SharedForm) -> Iterator[Scenes]:
+    """The scenes of each row's cuts. Short recordings share a chunk, since each has a fixed cost to store."""
+
+    def plans() -> Iterator[list[Callable[[], Scenes]]]:
+        plan: list[Callable[[], Scenes]] = []
+        planned = 0
+        for row, cut in ((row, cut) for row, cuts in enumerate(rows) for cut in cuts):
+            for scenes, points in cut.parts():
+                plan.append(functools.partial(cut.scenes, scenes, row, form))
+                planned += points
+                if 2 * planned >= _CHUNK_POINTS:
+                    yield plan
+                    plan, planned = [], 0
+        if plan:
+            yield plan
+
+    # One thread cuts the next chunk while this one is stored.
+    return in_threads(lambda plan: _joined([part() for part in plan]), plans(), cores=1)
 
 
 def _joined(parts: Sequence[Scenes]) -> Scenes:

@@ -95,7 +95,11 @@ def check_spellings(recording: Recording) -> None:
     """Refuses two ids such as "ann" and "Ann" where one carries on the other's track."""
     if recording.agent_names.dtype.kind != "U":
         return
-    names = [folded(name) for name in recording.agent_names.tolist()]
+    spellings = recording.agent_names.tolist()
+    together = "\n".join([*spellings, ""])
+    if folded(together) == together and ".\n" not in together:  # as most ids are, so none has a second form
+        return
+    names = [folded(name) for name in spellings]
     if len(set(names)) == len(names):
         return
     alike = np.unique(names, return_inverse=True)[1][recording.agent]

@@ -92,17 +92,20 @@ class Recording:
         Without `stride`, it is the commonest step between an agent's frames. Tracks need not share a
         phase, and one that changes phase is broken there. With `id_names`, `agent_id` indexes them.
         """
-        usable = (np.abs(position) < MAX_COORDINATE).all(axis=1)
+        usable = np.abs(position) < MAX_COORDINATE
         if heading is not None:
-            usable &= ~np.isinf(heading)
+            usable[:, 0] &= ~np.isinf(heading)
         if not usable.all():
             raise InputError(
-                f"{where(int(usable.argmin()))}: a position or heading is not a finite number "
+                f"{where(int(usable.all(axis=1).argmin()))}: a position or heading is not a finite number "
                 f"below {MAX_COORDINATE:g}"
             )
-        agent_names, agent = np.unique(agent_id, return_inverse=True)
-        if id_names is not None:
-            agent_names = id_names[agent_names]
+        if id_names is not None and len(id_names) <= len(agent_id):
+            occurs = np.bincount(agent_id, minlength=len(id_names)) > 0
+            agent_names, agent = id_names[occurs], (np.cumsum(occurs) - 1).take(agent_id)
+        else:
+            agent_names, agent = np.unique(agent_id, return_inverse=True)
+            agent_names = agent_names if id_names is None else id_names[agent_names]
         frame, position = frame.astype(np.int64, copy=False), position.astype(float, copy=False)
         order = np.lexsort((frame, agent))
         rows = cls(name, 1, frame, agent, agent_names, position, heading, labels or {}, frame_label, time)

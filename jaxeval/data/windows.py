@@ -96,9 +96,8 @@ def windowed(
         note = f"No window fits {', '.join(empty[:_NAMED])}{more}."
         described = dataclasses.replace(described, rows=tuple(cuts), notes=(*described.notes, note))
     form = SharedForm.of(recordings, agent_type)
-    parts = (part for row, name in enumerate(cuts) for cut in cuts[name] for part in cut.scenes(row, form))
     scene_count = sum(len(cut.present_frames) for row in cuts.values() for cut in row)
-    return Source(described, in_chunks(parts), scene_count)
+    return Source(described, in_chunks(cuts.values(), form), scene_count)
 
 
 def _why_no_window(cuts: Sequence[Cut], info: Info, advice: Sequence[str]) -> str:

@@ -36,7 +36,7 @@ class Labels(NamedTuple):
         else:
             values = np.array(numbers, np.int64)
         names, merged = np.unique(values, return_inverse=True)
-        return cls(merged.astype(np.int32)[codes], names)
+        return cls(merged.astype(np.int32).take(codes), names)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,6 +147,8 @@ def is_whole(values: np.ndarray) -> np.ndarray:
 
 
 def _whole_number(text: str) -> int | None:
+    if text[:1].isalpha():
+        return None
     if match := _WHOLE.fullmatch(text):
         return int(match[1]) if abs(int(match[1])) < 2**63 else None
     if _EXPONENT.fullmatch(text) and float(text).is_integer() and abs(float(text)) < EXACT:

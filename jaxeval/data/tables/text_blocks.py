@@ -10,7 +10,9 @@ import numpy as np
 if TYPE_CHECKING:
     import pyarrow as pa
 
+Columns = dict[int, "pa.Array"]
 _NEWLINE, _SPACE = b"\n "
+_MAYBE_COMMENT = re.compile(r'^[^\S\n]*"?#[\s",;|]', re.MULTILINE)
 _TO_SPACES = bytes.maketrans(b"\t\v\f\x1c\x1d\x1e\x1f", b" " * 7)
 
 
@@ -33,13 +35,16 @@ class Block:
     """Whole lines, none of which is parsed yet.
 
     Attributes:
+        text: The lines, each with its end.
         line_count: How many there are.
         rows: The index of each line that is not empty.
     """
 
     def __init__(self, text: str, separator: str | None, width: int) -> None:
         """`width` is the number of cells in a row, less the empty ones at its end."""
-        text += "" if text.endswith("\n") else "\n"
+        self.text = text = text if text.endswith("\n") else text + "\n"
+        has_open_quote = text.count('"', text.rfind("\n", 0, -1) + 1) % 2 == 1
+        self._is_plain = not has_open_quote and not ("#" in text and _MAYBE_COMMENT.search(text))
         self._bytes = text.encode() if separator else _single_spaced(text)
         self._separator, self._width = separator or " ", width
         ends = np.flatnonzero(np.frombuffer(self._bytes, np.uint8) == _NEWLINE)
@@ -48,11 +53,13 @@ class Block:
         first_cells = re.sub(rb'"[^"]*"', b"", first_row).count(self._separator.encode()) + 1
         self._empty_cells = max(first_cells - width, 0)
 
-    def columns(self, kinds: Mapping[int, Kind], decimal_mark: str = ".") -> "dict[int, pa.Array] | None":
+    def columns(self, kinds: Mapping[int, Kind], decimal_mark: str = ".") -> Columns | None:
         """These columns, if each line is one full row and each number is plain or empty."""
         import pyarrow as pa
         from pyarrow import csv
 
+        if not self._is_plain:
+            return None
         type_of = {
             Kind.NUMBER: pa.float64(),
             Kind.WHOLE: pa.int64(),

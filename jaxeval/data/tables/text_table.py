@@ -9,16 +9,18 @@ import contextlib
 import csv
 import io
 import itertools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
+from jaxeval.data.parallel import in_threads
 from jaxeval.data.tables.columns import Chosen, Schema
 from jaxeval.data.tables.table import CLOCK_FIELDS, EXACT, MAX_ROWS, Labels, Table
-from jaxeval.data.tables.text_blocks import Block, Cells, Kind, cells_of, floats_of
+from jaxeval.data.tables.text_blocks import Block, Cells, Columns, Kind, cells_of, floats_of
 from jaxeval.data.tables.text_files import open_text
 from jaxeval.data.tables.text_layout import (
     COMMENT,
@@ -33,7 +35,6 @@ from jaxeval.limits import check_limit
 
 BLOCK_CHARACTERS = 2**20
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
-_MAYBE_COMMENT = re.compile(r'^[^\S\n]*"?#[\s",;|]', re.MULTILINE)
 _EMPTY = ("", "NA", "null", "NULL", "None")
 
 
@@ -42,13 +43,17 @@ def read_text_table(path: Path, schema: Schema, chosen: Chosen) -> Table:
         head = list(itertools.islice(file, HEAD_LINES))
         layout = find_layout(head, schema, chosen, str(path))
         parser = _Parser(str(path), layout, schema)
-        text = "".join(head[layout.skip :]) + file.read(BLOCK_CHARACTERS) + file.readline()
-        while text:
-            if not parser.add_block(text):
-                parser.add_lines(io.StringIO(text).readlines(), file)
+        texts = itertools.chain(["".join(head[layout.skip :]) + _more(file)], iter(lambda: _more(file), ""))
+        blocks = in_threads(parser.split, texts, os.cpu_count() or 1)
+        for block, columns in blocks:
+            if not parser.add_block(block, columns):
+                parser.add_lines(block, (later for later, _ in blocks))
             check_limit(parser.next_line, MAX_ROWS, f"lines or more in {path}")
-            text = file.read(BLOCK_CHARACTERS) + file.readline()
     return parser.table()
+
+
+def _more(file: TextIO) -> str:
+    return file.read(BLOCK_CHARACTERS) + file.readline()
 
 
 class _Parser:
@@ -68,27 +73,27 @@ class _Parser:
         self.comma_is_decimal = layout.separator == ";"
         self.has_dates = False
 
-    def add_block(self, text: str) -> bool:
+    def split(self, text: str) -> tuple[Block, Columns | None]:
+        """The block, and its columns if they are the usual ones. Any thread may call this."""
+        block = Block(text, self.layout.separator, self.layout.width)
+        return block, block.columns(self._kinds(self.code_of.keys()))
+
+    def add_block(self, block: Block, columns: Columns | None) -> bool:
         """Takes lines that are each a full row or empty, or returns False."""
-        last_line = text[text.rfind("\n", 0, -1) + 1 :]
-        if last_line.count('"') % 2 or ("#" in text and _MAYBE_COMMENT.search(text)):
-            return False
-        block, fields = Block(text, self.layout.separator, self.layout.width), self.layout.fields
+        fields, as_text = self.layout.fields, set(self.code_of)
         mark = "," if "," in self.marks and self.comma_is_decimal else "."
-        # At the second try, the fields that may hold dates or words are read as text.
-        for as_text in dict.fromkeys(
-            [frozenset(self.code_of), frozenset({*self.code_of, *self.spare, "time"})]
-        ):
-            kinds = {column: Kind.TEXT if f in as_text else Kind.NUMBER for f, column in fields.items()}
-            if columns := block.columns(kinds, mark):
-                break
-        else:
+        if mark == ",":
+            columns = block.columns(self._kinds(as_text), mark)
+        if columns is None and (loose := {*self.spare, "time"}.intersection(fields)):  # dates, or words
+            as_text |= loose
+            columns = block.columns(self._kinds(as_text), mark)
+        if columns is None:
             return False
         lines = (self.next_line + block.rows).astype(np.int32)
         numbers = {f: floats_of(columns[column]) for f, column in fields.items() if f not in as_text}
         if np.all([np.isnan(values) for values in numbers.values()], axis=0).any():
             return False  # it may be a row of empty cells
-        for field in as_text.intersection(fields).difference(self.code_of):
+        for field in as_text.difference(self.code_of):
             codes, distinct = cells_of(columns[fields[field]])
             try:
                 numbers[field] = np.array([self._loose_number(field, cell) for cell in distinct])[codes]
@@ -109,12 +114,20 @@ class _Parser:
         self.next_line += block.line_count
         return True
 
-    def add_lines(self, block: list[str], rest: TextIO) -> None:
-        """Takes any lines, and reads on into `rest` if a quoted cell is still open at their end."""
+    def add_lines(self, block: Block, later: Iterator[Block]) -> None:
+        """Takes any lines, and the next block too if a quoted cell is still open at their end."""
+        line_count = 0
+
+        def all_lines() -> Iterator[str]:
+            nonlocal line_count
+            for taken in itertools.chain([block], later):
+                line_count += taken.line_count
+                yield from io.StringIO(taken.text)
+
         separator, width, fields = self.layout.separator, self.layout.width, self.layout.fields
-        reader = split_rows(itertools.chain(block, rest), separator)
+        reader = split_rows(all_lines(), separator)
         rows, lines, done = [], [], 0
-        while done < len(block):
+        while not done or done < line_count:
             line = self.next_line + done
             try:
                 cells = next(reader)
@@ -165,6 +178,11 @@ class _Parser:
         }
         table = Table(self.source, columns, labels, lines, order_is_assumed=assumed, ticks=ticks)
         return table.converted(self.layout.units | ({"time": "s"} if self.has_dates else {}))
+
+    def _kinds(self, as_text: Collection[str]) -> dict[int, Kind]:
+        return {
+            column: Kind.TEXT if f in as_text else Kind.NUMBER for f, column in self.layout.fields.items()
+        }
 
     def _is_comment(self, cells: list[str]) -> bool:
         """A full row that starts with "#N/A" or the id "#7" is data."""
