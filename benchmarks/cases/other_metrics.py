@@ -43,24 +43,24 @@ def _beside_plain_jax(size: str) -> Iterator[Case]:
     def mixture(pred: Any, target: Any, valid: Any, scales: Any) -> Any:
         return jaxeval.mixture_nll(pred, target, valid, scales=scales).value
 
-    yield beside_plain("mixture_nll, K=6 T=60", size, mixture, _plain_mixture, (*inputs, inputs[0] + 1))
+    yield beside_plain("mixture_nll, K=6 T=60", size, mixture, plain_mixture, (*inputs, inputs[0] + 1))
 
     def heading(pred: Any, target: Any, valid: Any, start: Any) -> Any:
         return jaxeval.heading_error(pred, target, valid, last_position=start, dt=0.4).mean()
 
     pred, target, valid = inputs
     yield beside_plain(
-        "heading_error, T=60", size, heading, _plain_heading, (pred[:, 0], target, valid, pred[:, 1, 0])
+        "heading_error, T=60", size, heading, plain_heading, (pred[:, 0], target, valid, pred[:, 1, 0])
     )
 
 
-def _plain_mixture(pred: Any, target: Any, valid: Any, scales: Any) -> Any:
+def plain_mixture(pred: Any, target: Any, valid: Any, scales: Any) -> Any:
     densities = jax.scipy.stats.norm.logpdf(target[:, None], pred, scales).sum(-1)
     paths = jnp.where(valid[:, None], densities, 0).sum(-1)
     return -jax.nn.logsumexp(paths, axis=-1, b=1 / pred.shape[1]) / valid.sum(-1)
 
 
-def _plain_heading(pred: Any, target: Any, valid: Any, start: Any) -> Any:
+def plain_heading(pred: Any, target: Any, valid: Any, start: Any) -> Any:
     ours, true = (jnp.diff(path, axis=1, prepend=start[:, None]) for path in (pred, target))
     turn = jnp.degrees(jnp.arctan2(ours[..., 1], ours[..., 0]) - jnp.arctan2(true[..., 1], true[..., 0]))
     counted = valid & jnp.roll(valid, 1, axis=1).at[:, 0].set(True) & (jnp.linalg.norm(true, axis=-1) >= 0.08)
