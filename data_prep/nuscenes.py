@@ -12,12 +12,13 @@ define_out_flag()
 _DATA = flags.DEFINE_string(
     "data", None, "Folder that holds maps and v1.0-trainval or v1.0-mini.", required=True
 )
+_MAPS = flags.DEFINE_bool("maps", False, "Read the drivable areas too, for the off-road rate.")
 
 
 def main() -> None:
     root = Path(_DATA.value).expanduser()
     for split in splits_in(root):
-        write("nuscenes", root, split, [], split=split)
+        write("nuscenes", root, split, [_MAPS], split=split)
 
 
 if __name__ == "__main__":

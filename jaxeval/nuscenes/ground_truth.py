@@ -13,7 +13,6 @@ PRED_LEN, DT = 12, 0.5
 FILE_NAME = "ground_truth.json"
 VERSION = "nuScenes prediction challenge"
 CREDIT = "Data: nuScenes by Caesar et al. (CVPR 2020), Motional, for non-commercial use."
-NO_MAPS = "OffRoadRate needs the maps and is not computed."
 
 
 def read(data: Path) -> Source:
@@ -50,5 +49,5 @@ def read(data: Path) -> Source:
         position=position.astype(np.float32),
         valid=np.tile(np.arange(1 + PRED_LEN) > 0, (len(instances), 1)),
     )
-    info = Info("nuscenes", VERSION, "nuscenes", "nuscenes", 1, PRED_LEN, DT, notes=(CREDIT, NO_MAPS))
+    info = Info("nuscenes", VERSION, "nuscenes", "nuscenes", 1, PRED_LEN, DT, notes=(CREDIT,))
     return Source(info, [scenes], len(recording))

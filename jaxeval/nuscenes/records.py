@@ -1,6 +1,6 @@
 """nuScenes and its protocol."""
 
-from jaxeval.data.records import DatasetRecord, Option, ProtocolRecord, Resampling
+from jaxeval.data.records import MAPS, DatasetRecord, Option, ProtocolRecord, Resampling
 from jaxeval.registry import deferred
 
 RECORDS = (
@@ -8,7 +8,7 @@ RECORDS = (
         "nuscenes",
         "nuScenes",
         deferred("jaxeval.nuscenes.scenes:read"),
-        (Option("split", str, "train, train_val, val, mini_train or mini_val."),),
+        (Option("split", str, "train, train_val, val, mini_train or mini_val."), MAPS),
         read_submission=deferred("jaxeval.nuscenes.submissions:read_predictions"),
         check_submission=deferred("jaxeval.nuscenes.submissions:check_upload"),
         resampling=Resampling.AGENT,

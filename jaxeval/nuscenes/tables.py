@@ -166,6 +166,12 @@ def read_drives(folder: Path, names: Sequence[str]) -> Iterator[Drive]:
         )
 
 
+def read_locations(folder: Path, names: Container[str]) -> list[str]:
+    """The districts of the scenes of these names, in alphabetical order."""
+    logs = {scene.log_token for scene in _by_token(folder, "scene", _Scene).values() if scene.name in names}
+    return sorted({log.location for log in _by_token(folder, "log", _Log).values() if log.token in logs})
+
+
 def decode_file(path: Path, kind: type[_T]) -> _T:
     """The file is mapped and not copied, so a `msgspec.Raw` in the result costs no memory for its text."""
     if not path.is_file():

@@ -24,6 +24,10 @@ from jaxeval.results.report import ALL, AVERAGE, Report, Row
 from jaxeval.scoring.interface import Needs, Scores, Tree
 
 _ROW = "row"
+_NO_POLYGONS = (
+    "off_road needs drivable polygons, and this data has none. Only av2 and nuscenes have them: "
+    "prepare their raw files with --maps (maps=True), or leave the metric out"
+)
 _NO_COL_I = (
     "Col-I has no value, as it is -1 in the official evaluator, because some neighbours have no forecast. "
     "`jaxeval check` names the first."
@@ -63,6 +67,8 @@ class ProtocolScorer:
         )
 
     def inputs(self, batch: Batch) -> dict[str, Tree]:
+        if self.needs.maps and batch.drivable is None:
+            raise InputError(_NO_POLYGONS)
         row = np.repeat(batch.row[:, None], batch.scored.shape[1], axis=1)
         labels = {_ROW: row, **batch.groups}
         return {
@@ -72,6 +78,7 @@ class ProtocolScorer:
             "target_headings": batch.target_heading,
             "target_valid": batch.target_valid if self.needs.context else None,
             "tracked": batch.tracked if self.needs.context else None,
+            "drivable": batch.drivable if self.needs.maps else None,
             "groups": {name: labels[name] for name, _ in self.protocol.slices},
         }
 

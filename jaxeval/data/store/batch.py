@@ -2,12 +2,16 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxeval.arrays import to_numpy
+
+if TYPE_CHECKING:
+    from jaxeval.drivable.districts import InDistricts
+    from jaxeval.drivable.edges import Drivable
 
 # NumPy's arrays in a batch, and JAX's under `jit`.
 ArrayT = TypeVar("ArrayT")
@@ -151,6 +155,7 @@ class Batch:
         agent_id: `[S, A]`.
         row: `[S]` index into `Info.rows`.
         index: `[S]` the scene's place in the order of reading; -1 for a padding scene.
+        drivable: What the off-road metric reads, or None if the data has no drivable polygons.
     """
 
     observed: Observed[np.ndarray]
@@ -167,6 +172,7 @@ class Batch:
     agent_id: np.ndarray
     row: np.ndarray
     index: np.ndarray
+    drivable: "Drivable | InDistricts | None" = None
 
     @property
     def last_position(self) -> np.ndarray:

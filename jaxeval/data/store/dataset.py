@@ -13,6 +13,7 @@ from jaxeval import registry
 from jaxeval.data.records import ProtocolRecord
 from jaxeval.data.scenes import Role, Source
 from jaxeval.data.store.batch import Batch, without_none
+from jaxeval.data.store.drivable import DrivableReader
 from jaxeval.data.store.folders import TemporaryFolder
 from jaxeval.data.store.manifest import (
     AGENT,
@@ -53,6 +54,7 @@ class Dataset:
             write_store(source, folder := keep_alive.path)
         self._keep_alive = keep_alive
         self._store = StoreReader(folder, Manifest.parse(_fields(folder), folder))
+        self._drivable = DrivableReader(self._store.shared)
         self.info, self.hash = self._store.manifest.info, self._store.manifest.digests["scored"]
         self._role = Role.SECONDARY if self.info.multi_agent else Role.SCORED
         self._context = self._maps = self._future = True
@@ -268,7 +270,8 @@ class Dataset:
         return {axis: 1 << (max(_most(parts, axis), _LEAST_MAP_ROWS) - 1).bit_length() for axis in axes}
 
     def _read(self, parts: Sequence[Part], shape: BatchShape) -> Batch:
-        return self._store.batch(parts, shape, self._role, context=self._context)
+        batch = self._store.batch(parts, shape, self._role, context=self._context)
+        return dataclasses.replace(batch, drivable=self._drivable.of(batch)) if self._maps else batch
 
 
 def _most(parts: Sequence[Part], what: str) -> int:
