@@ -167,7 +167,8 @@ def _in_districts(pred: Array, valid: Array, counted: Array, area: InDistricts) 
 
     def one_scene(scene: Array) -> Array:
         every_row = functools.partial(by_cells, scene=scene[None], turns=lambda _: districts.most_rows)
-        return _judge(every_row, *(rows(array, scene[None]) for array in (pred, valid, counted)), dtype)[0]
+        paths, steps, modes = (rows(array, scene[None]) for array in (pred, valid, counted))
+        return _judge(every_row, paths, steps, modes, dtype)[0]
 
     def on_accelerator() -> Array:
         scenes = max(_ACCELERATOR_POINTS // math.prod(pred.shape[1:4]), 1)
