@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from jaxeval.cli import data_flags, output, prediction_flags
+from jaxeval.cli import data_flags, options, output, prediction_flags
 from jaxeval.cli.predictors import LoadedPredictor, load_predictor, named_files
 from jaxeval.errors import InputError
 
@@ -142,6 +142,7 @@ def load_data(
 
     load_models(None)
     context = context or any(source.reads_neighbours() for source in sources)
-    data = data_flags.load(values, context=context, maps=any(source.needs_maps() for source in sources))
+    maps = "off_road" in options.metric_names(values) or any(source.needs_maps() for source in sources)
+    data = data_flags.load(values, context=context, maps=maps)
     load_models(data)  # only the data can say which folds there are
     return data

@@ -16,6 +16,8 @@ _EXTRA_METRICS = {
     "kde": "kde_nll",
     "collision": "collision_rate",
     "collisions": "collision_rate",
+    "offroad": "off_road",
+    "off_road_rate": "off_road",
     "expected": "expected_error",
     "expectedade": "expected_error",
     "expectedfde": "expected_error",
@@ -23,7 +25,7 @@ _EXTRA_METRICS = {
 
 
 def define_scoring(values: flags.FlagValues) -> None:
-    metrics = "More metrics, as a list: kde_nll, collision_rate, expected_error, gaussian_nll, laplace_nll."
+    metrics = "More metrics: kde_nll, collision_rate, off_road, expected_error, gaussian_nll, laplace_nll."
     flags.DEFINE_list("metrics", [], metrics, values)
     flags.DEFINE_spaceseplist(
         "rules", [], 'Changes to the protocol, such as "miss_threshold_m=1 top_k=1,3".', flag_values=values
@@ -49,9 +51,14 @@ def scoring_options(values: flags.FlagValues, data: "Dataset") -> dict[str, Any]
         if registry.get(ProtocolRecord, chosen).scorer:
             raise InputError(f"--rules does not apply to {chosen}: pass a configuration to jaxeval.evaluate")
         chosen = protocol(chosen, **dict(map(_rule, values.rules)))
-    names = [name.strip().lower().replace("-", "_") for name in values.metrics]
-    metrics = [_EXTRA_METRICS.get(name, name) for name in names]
+    metrics = metric_names(values)
     return {"protocol": chosen, "metrics": metrics, "seed": values.seed, "batch_size": values.batch_size}
+
+
+def metric_names(values: flags.FlagValues) -> list[str]:
+    """The names in --metrics, as the protocols spell them."""
+    names = [name.strip().lower().replace("-", "_") for name in values.metrics]
+    return [_EXTRA_METRICS.get(name, name) for name in names]
 
 
 def _rule(text: str) -> tuple[str, Any]:
