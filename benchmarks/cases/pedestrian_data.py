@@ -3,9 +3,8 @@
 import functools
 import importlib.util
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ import jaxeval
 from benchmarks.harness import Case, Settings
 from benchmarks.process import run_cold
 from jaxeval.data.prediction_files import read_predictions
-from jaxeval.data.readers import eth_original, eth_ucy, sdd, tracks
+from jaxeval.data.readers import eth_original, eth_ucy, sdd, tracks, ucy_original
 from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.ndjson import read_ndjson
 from jaxeval.data.tables.sources import read_table
@@ -26,7 +25,7 @@ _PREPARE_TRACKS = """
 import json, sys, time
 from jaxeval import prepare
 start = time.perf_counter()
-print(json.dumps([prepare("tracks", sys.argv[1], dt=0.4).agent_count, time.perf_counter() - start]))
+print(json.dumps([prepare("tracks", sys.argv[1], {}).agent_count, time.perf_counter() - start]))
 """
 
 
@@ -37,8 +36,16 @@ def cases(settings: Settings) -> Iterator[Case]:
         rows = TABLE_ROWS[size]
         path = tracks_file(settings.scratch, rows)
         yield _table_case(f"Read a CSV of {rows:,} rows", size, path, tracks.SCHEMA, ("x", "y"), {})
-        prepare = functools.partial(run_cold, _PREPARE_TRACKS, path, own_clock=True)
-        yield Case(f"Prepare a CSV of {rows:,} rows", size, "process", prepare, {}, repeats=1)
+        for name, file, option in (
+            (f"Prepare a CSV of {rows:,} rows", path, "dt=0.4"),
+            (
+                f"Resample and prepare a log of {rows:,} rows",
+                log_file(settings.scratch, rows),
+                "resample=0.4",
+            ),
+        ):
+            prepare = functools.partial(run_cold, _PREPARE_TRACKS.format(option), file, own_clock=True)
+            yield Case(name, size, "process", prepare, {}, repeats=1)
 
 
 def _real_files(data: Path) -> Iterator[Case]:
@@ -47,7 +54,7 @@ def _real_files(data: Path) -> Iterator[Case]:
         return len(prepared), prepared.agent_count
 
     files = [data / "eth_ucy" / f"{name}.txt" for names in eth_ucy.TEST_RECORDINGS.values() for name in names]
-    loops: dict[str, Callable[[], Any]] = {
+    loops: dict[str, Callable[[], object]] = {
         LOOP: functools.partial(window_by_window, files, fit_curves=True),
         "the same without its curve fits": functools.partial(window_by_window, files, fit_curves=False),
     }
@@ -63,6 +70,9 @@ def _real_files(data: Path) -> Iterator[Case]:
     ):
         yield _table_case(f"Read {name}", "validation", data / file, schema, fields, spaces, columns)
 
+    splines = data / "ucy_original"
+    yield Case("Read UCY's splines", "validation", "host", lambda: ucy_original.read(splines).scene_count, {})
+
     lcas = data / "lcas" / "lcas.ndjson"
     loop = {"json loop": functools.partial(_json_loop, lcas)}
     yield Case("Read L-CAS", "validation", "host", lambda: read_ndjson(lcas)[1].points(), loop)
@@ -76,17 +86,20 @@ def _table_case(
     path: Path,
     schema: Schema,
     fields: tuple[str, str],
-    options: dict[str, Any],
+    options: Mapping[str, str | None],
     columns: list[int] | None = None,
 ) -> Case:
     def with_pandas() -> np.ndarray:
         import pandas
 
-        wanted: list[Any] = [*(columns or fields)]
+        wanted: list[int | str] = [*(columns or fields)]
         return pandas.read_csv(path, **options)[wanted].to_numpy(float)
 
     peers = {"pandas": with_pandas} if importlib.util.find_spec("pandas") else {}
-    return Case(name, size, "host", lambda: read_table(path, schema).points(*fields), peers, tolerance=1e-9)
+    targets = dict.fromkeys(peers, 1.0) if size != "small" else {}
+    return Case(
+        name, size, "host", lambda: read_table(path, schema).points(*fields), peers, targets, tolerance=1e-9
+    )
 
 
 def _trajnetpp(data: Path) -> Iterator[Case]:
@@ -150,17 +163,26 @@ def _json_loop(path: Path) -> np.ndarray:
 
 def tracks_file(folder: Path, rows: int) -> Path:
     """A tracker's output with text ids and map-sized coordinates."""
-    path = folder / f"tracks_{rows}.csv"
+    return _written(folder / f"tracks_{rows}.csv", rows, is_even=True)
+
+
+def log_file(folder: Path, rows: int) -> Path:
+    """The same at about 10 Hz, where each row has its own time and no grid fits."""
+    return _written(folder / f"log_{rows}.csv", rows, is_even=False)
+
+
+def _written(path: Path, rows: int, *, is_even: bool) -> Path:
     if not path.exists():
         random = np.random.default_rng(0)
         with replacing(path) as temporary, temporary.open("w") as file:
-            file.write("frame,id,x,y\n")
+            file.write("frame,id,x,y\n" if is_even else "time,id,x,y\n")
             for start in range(0, rows, 100_000):
                 frame, lane = np.divmod(np.arange(start, min(start + 100_000, rows)), _AGENTS_AT_ONCE)
                 turn, age = np.divmod(frame + 4 * lane, _TRACK_FRAMES)
                 noise = random.normal(0, 0.05, (2, len(age)))
                 x, y = 500_000 + 0.5 * age + noise[0], 4_000_000 + lane + noise[1]
-                columns = (frame, turn * _AGENTS_AT_ONCE + lane, x, y)
+                clock = frame if is_even else ((frame + random.uniform(0, 0.9, len(age))) / 10).round(4)
+                columns = (clock, turn * _AGENTS_AT_ONCE + lane, x, y)
                 file.writelines(
                     map("{},p{},{:.3f},{:.3f}\n".format, *(column.tolist() for column in columns))
                 )

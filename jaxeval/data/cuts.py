@@ -31,7 +31,7 @@ class Rule:
 
     def has_history(self, seen: np.ndarray) -> np.ndarray:
         """`[N]` whether agents with these `[N, H]` observed steps need only a future to be scored."""
-        return seen[:, -(self.observed_steps or seen.shape[1]) :].all(axis=1)
+        return np.logical_and.reduce(seen[:, -(self.observed_steps or seen.shape[1]) :], axis=1)
 
 
 class SharedForm(NamedTuple):
@@ -236,4 +236,4 @@ def _joined(parts: Sequence[Scenes]) -> Scenes:
     names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     extras = {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras}
-    return Scenes(**arrays, extras=extras)
+    return dataclasses.replace(parts[0], extras=extras, **arrays)  # type: ignore[arg-type]

@@ -110,7 +110,10 @@ def read(
     recordings, slices = log.types.finish(log.recordings)
     if grid is None:
         dt = log.seconds_between_samples(dt)
+        step = float(f"{dt * every:.9g}")
         recordings = [recording.thinned(every) for recording in recordings] if every > 1 else recordings
+    else:
+        step = grid.step
     options = {"dt": dt, "every": every, "columns": columns}
     options |= {"resample": grid.step, "max_gap": grid.max_gap} if grid else {}
     options |= part.options if part else {}
@@ -135,7 +138,7 @@ def read(
         advice=advice,
         dataset="tracks",
         version="the user's own table",
-        dt=grid.step if grid else float(f"{(dt or 0) * every:.9g}"),
+        dt=step,
         slices=slices,
         options=options,
         notes=(*log.notes, *([part.note] if part else [])),
@@ -209,7 +212,7 @@ class _Log:
     @functools.cached_property
     def _holes(self) -> int:
         return sum(
-            np.count_nonzero((np.diff(r.frame) > r.stride) & (np.diff(r.agent) == 0)) for r in self.recordings
+            int(np.sum((np.diff(r.frame) > r.stride) & (np.diff(r.agent) == 0))) for r in self.recordings
         )
 
 

@@ -1,12 +1,12 @@
 """TrajNet++'s ndjson: a `scene` or a `track` object on each line."""
 
-import contextlib
 import json
 from pathlib import Path
 
 import numpy as np
 
 from jaxeval.data.tables.table import Table
+from jaxeval.data.tables.text_blocks import Block, Kind, floats_of
 from jaxeval.data.tables.text_files import open_text
 from jaxeval.data.tables.text_table import BLOCK_CHARACTERS
 from jaxeval.errors import InputError
@@ -65,10 +65,13 @@ def _as_officially_written(lines: list[str]) -> np.ndarray | None:
     text = "".join(lines).encode()
     skeleton = text.replace(b"NaN", b"0").translate(None, b"0123456789.-")
     if lines and any(skeleton == form * len(lines) for form in _FORMS):
-        numbers = text.replace(b"NaN", b"NAN").translate(None, _WORDS).decode().splitlines()
-        with contextlib.suppress(ValueError):
-            rows = np.loadtxt(numbers, delimiter=",", ndmin=2)
-            return np.pad(rows, ((0, 0), (0, len(_TRACK_KEYS) - rows.shape[1])), constant_values=np.nan)
+        width = skeleton.count(b",") // len(lines) + 1
+        numbers = text.replace(b"NaN", b"NAN").translate(None, _WORDS).decode()
+        columns = Block(numbers, ",", width).columns(dict.fromkeys(range(width), Kind.NUMBER))
+        if columns and not any(column.null_count for column in columns.values()):
+            rows = np.full((len(lines), len(_TRACK_KEYS)), np.nan)
+            rows[:, :width] = np.stack([floats_of(column) for column in columns.values()], axis=1)
+            return rows
     return None
 
 

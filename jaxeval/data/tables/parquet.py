@@ -1,14 +1,13 @@
 """Reads named columns of a parquet file, or says what is wrong with it."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxeval.errors import InputError, require
+from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
 
@@ -19,11 +18,11 @@ _BATCH_ROWS, _BUFFER_BYTES = 1024, 2**20
 _THREADED_ROWS = 2**17  # smaller files come many at a time, each on a thread of its own
 
 
-@functools.cache
 def arrow() -> ModuleType:
-    """The pyarrow package, with its parquet module loaded."""
-    require("pyarrow.parquet", extra="parquet")
-    return require("pyarrow", extra="parquet")
+    """The pyarrow package with its parquet module, which takes too long to import for every command."""
+    import pyarrow.parquet
+
+    return pyarrow
 
 
 def column_names(path: StrPath) -> list[str]:

@@ -164,7 +164,7 @@ def _arrow_labels(column: "pa.ChunkedArray", source: str) -> Labels:
         encoded = plain.dictionary_encode(null_encoding="encode")
     except arrow().ArrowException as error:
         raise InputError(f"{source} has a column of {column.type}, where names or numbers belong") from error
-    return Labels.of(encoded.indices.to_numpy(), map(_spelling, encoded.dictionary.to_pylist()), source)
+    return Labels.of(np.from_dlpack(encoded.indices), map(_spelling, encoded.dictionary.to_pylist()), source)
 
 
 def _spelling(cell: object) -> str:

@@ -132,7 +132,7 @@ class Table:
         )
 
 
-def as_written(value: np.generic) -> str:
+def as_written(value: np.generic | np.ndarray) -> str:
     """A cell for a message, with all of its digits and no more."""
     return repr(value.item()).removesuffix(".0")
 

@@ -90,7 +90,7 @@ class _Tracks:
             time = recording.frame_label(recording.frame[later])
             row = int((same_agent & (self._clock(field)[rows] == time)).argmax())
             raise InputError(
-                f"{self._where(rows, row)}: {field} {as_written(time[()])} of agent {agent_id} fits no grid. "
+                f"{self._where(rows, row)}: {field} {as_written(time)} of agent {agent_id} fits no grid. "
                 f"Samples must be evenly spaced, and most are {size:g} apart. {RESAMPLE}"
                 + (f". {IGNORE_THE_CLOCK}" if field == "time" and self.counted else "")
             )
