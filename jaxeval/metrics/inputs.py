@@ -132,7 +132,12 @@ def paths(
 
 
 def recentre(
-    pred: ArrayLike, target: ArrayLike, valid: ArrayLike | None = None, *, also: Sequence[ArrayLike] = ()
+    pred: ArrayLike,
+    target: ArrayLike,
+    valid: ArrayLike | None = None,
+    *,
+    also: Sequence[ArrayLike] = (),
+    scene: ArrayLike | None = None,
 ) -> tuple[Array, ...]:
     """Moves float64 host arrays near the origin, so that narrowing them to float32 loses nothing.
 
@@ -145,6 +150,7 @@ def recentre(
         target: `[..., T, D]`.
         valid: `[..., T]`.
         also: More positions of the same scenes, such as `last_position`.
+        scene: `[N]` the scene of each entry of the first axis, for packed agents.
 
     Returns:
         `pred`, `target` and each of `also`.
@@ -155,10 +161,12 @@ def recentre(
     """
     pred, target = as_array(pred), as_array(target)
     pred, target, valid = checked_paths(pred, target, valid, modes=pred.ndim != target.ndim)
+    arrays, scene = [pred, target, *map(as_array, also)], as_array(scene)
+    if scene is not None:
+        check_shape("scene", scene, target.shape[:-2], f"target of shape {target.shape}")
+        return narrowed(arrays, target, valid, own_axes=1, scene=scene, strict=True)
     together = target.ndim == 2 or (target.ndim == 3 and on_host(target, valid) and _is_scene(target, valid))
-    return narrowed(
-        [pred, target, *map(as_array, also)], target, valid, own_axes=0 if together else 1, strict=True
-    )
+    return narrowed(arrays, target, valid, own_axes=0 if together else 1, strict=True)
 
 
 def _is_scene(target: Array, valid: Array | None) -> bool:
@@ -174,17 +182,19 @@ def narrowed(
     valid: Array | None,
     *,
     own_axes: int,
+    scene: Array | None = None,
     strict: bool = False,
 ) -> tuple[Array, ...]:
     """Subtracts an origin from `[..., D or more]` arrays if any is a host array that JAX would narrow.
 
     Each entry of the first `own_axes` axes takes its first valid point of `reference [..., D]` as its
-    origin. None stays None. Nothing moves if the reference, or with `strict` any of the arrays, is too
-    coarse already, since moving it would hide that from the kernel's check.
+    origin, or that of the first in its `scene [N]` that has one. None stays None. Nothing moves if the
+    reference, or with `strict` any of the arrays, is too coarse already, since moving it would hide that
+    from the kernel's check.
     """
     unmoved = cast(tuple[Array, ...], tuple(arrays))
     wide = [isinstance(a, np.ndarray) and a.dtype.itemsize > 4 and a.size > 0 for a in arrays]
-    traced = isinstance(reference, jax.core.Tracer) or isinstance(valid, jax.core.Tracer)
+    traced = any(isinstance(array, jax.core.Tracer) for array in (reference, valid, scene))
     if not any(wide) or traced or jax.dtypes.canonicalize_dtype(np.float64) == np.float64:
         return unmoved
     leading, dimensions = reference.shape[:own_axes], reference.shape[-1]
@@ -195,6 +205,10 @@ def narrowed(
     with np.errstate(invalid="ignore", over="ignore"):
         # A float32 origin, so that arrays on a device move by exactly as much.
         origin = np.take_along_axis(points, first[..., None, None], axis=-2).astype(np.float32)
+        if scene is not None:
+            usable = np.isfinite(origin).all(axis=(1, 2))
+            usable &= True if valid is None else np.asarray(valid, bool).any(axis=-1)
+            origin = origin[_first_in_scene(np.asarray(scene), usable)]
         origin[~np.isfinite(origin)] = 0
         judged = arrays if strict else [reference]
         if np.abs(origin).max() >= min(coordinate_limit(a.dtype) for a in judged if a is not None):
@@ -202,6 +216,12 @@ def narrowed(
         return cast(
             tuple[Array, ...], tuple(a if a is None else _shifted(a, origin, own_axes) for a in arrays)
         )
+
+
+def _first_in_scene(scene: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """For each agent, the index of its scene's first that is usable, or else of its first."""
+    order = np.lexsort((~usable, scene))
+    return order[np.searchsorted(scene[order], scene)]
 
 
 def _shifted(array: Array | np.ndarray, origin: np.ndarray, own_axes: int) -> Array | np.ndarray:

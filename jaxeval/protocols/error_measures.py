@@ -140,7 +140,7 @@ def probabilistic(top: Top) -> tuple[Masked, ...]:
 )
 def joint_minima(top: Top) -> tuple[Masked, ...]:
     scenes = [top.errors.per_scene(world.min(axis=-1)) for world in (top.world_ade, top.world_fde)]
-    return (*scenes, *(top.errors.per_agent(scene.value[..., None]) for scene in scenes))
+    return (*scenes, *(top.errors.per_agent(scene.value) for scene in scenes))
 
 
 @measure(
@@ -157,7 +157,7 @@ def worlds(top: Top) -> tuple[Masked, ...]:
     return (
         errors.per_scene(top.world_ade.min(axis=-1) if independent else chosen(top.world_ade)),
         errors.per_scene(top.world_fde.min(axis=-1)),
-        errors.per_scene(_with_brier(top, top.world_fde, top.probs[..., 0, :], chosen)),
+        errors.per_scene(_with_brier(top, top.world_fde, top.probs, chosen)),
         errors.per_agent(_missed(top, top.at_best(top.miss_distance)), if_non_finite=1),
     )
 

@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 
 from jaxeval.metrics.masked import Masked
-from jaxeval.metrics.off_road import off_road as leaves_road
 from jaxeval.protocols.measures import Metric, measure
 from jaxeval.protocols.selection import Top
 
@@ -17,6 +16,6 @@ def off_road(top: Top) -> tuple[Masked, ...]:
     errors, inputs = top.errors, top.errors.inputs
     assert inputs.drivable is not None
     exists = jnp.broadcast_to(errors.counted, inputs.pred.shape[:-2])
-    forecast = leaves_road(inputs.pred, inputs.drivable, errors.valid, mode_valid=exists)
-    truth = leaves_road(inputs.target[..., None, :, :], inputs.drivable, errors.valid)
+    forecast = inputs.scenes.off_road(inputs.pred, inputs.drivable, errors.valid, exists)
+    truth = inputs.scenes.off_road(inputs.target[..., None, :, :], inputs.drivable, errors.valid, None)
     return errors.marked(forecast.mean_over(-1)), truth.mean_over(-1)

@@ -70,6 +70,10 @@ class Measure:
 MEASURES: dict[str, Measure] = {}
 
 
+def reads_map(rules: Rules) -> bool:
+    return any(MEASURES[name].needs == "drivable" for name in rules.metrics)
+
+
 def phrases(rules: Rules) -> dict[str, str]:
     """The parts of the meanings that the rules decide."""
     beyond = f"{'at least' if rules.miss_inclusive else 'over'} {rules.miss_threshold_m:g} {rules.unit} off"

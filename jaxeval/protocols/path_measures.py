@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxeval.errors import InputError
-from jaxeval.metrics.collision import collisions, path_collision
+from jaxeval.metrics.collision import path_collision
 from jaxeval.metrics.heading import heading_error
 from jaxeval.metrics.likelihood import kde_log_density, mixture_nll
 from jaxeval.metrics.masked import Masked, take_along
@@ -23,8 +23,8 @@ _TRAJNET_SAMPLES = 50
 )
 def actor_collisions(top: Top) -> tuple[Masked, ...]:
     errors, threshold = top.errors, top.errors.rules.collision_threshold_m
-    collided = collisions(
-        top.best_path[..., None, :, :], errors.valid, threshold_m=threshold, between_steps=False
+    collided = errors.inputs.scenes.collisions(
+        top.best_path[..., None, :, :], errors.valid, None, threshold_m=threshold, between_steps=False
     )
     return (errors.per_agent(collided.value[..., 0]),)
 
@@ -39,11 +39,11 @@ def actor_collisions(top: Top) -> tuple[Masked, ...]:
     pairs=True,
 )
 def collision_rate(top: Top) -> tuple[Masked, ...]:
-    errors, pred = top.errors, top.errors.inputs.pred
-    collided = collisions(
-        pred, errors.valid, mode_valid=_mode_valid(errors), threshold_m=errors.rules.collision_threshold_m
+    errors, scenes, threshold = top.errors, top.errors.inputs.scenes, top.errors.rules.collision_threshold_m
+    collided = scenes.collisions(
+        errors.inputs.pred, errors.valid, _mode_valid(errors), threshold_m=threshold, between_steps=True
     )
-    return (errors.per_scene(collided.mean_over(-2).mean_over(-1).value),)
+    return (errors.per_scene(scenes.mean(collided.value, collided.valid).mean_over(-1).value),)
 
 
 @measure(
@@ -134,22 +134,24 @@ def neighbour_collisions(top: Top) -> tuple[Masked, ...]:
     """
     errors, inputs = top.errors, top.errors.inputs
     assert inputs.target_valid is not None
-    primary, first = errors.scored.argmax(axis=-1), inputs.pred[..., 0, :, :]
-    others = jnp.arange(errors.scored.shape[-1]) != primary[..., None]
+    scenes, first = inputs.scenes, inputs.pred[..., 0, :, :]
+    others = ~scenes.is_first(errors.scored)
     # Without a mask of modes, a neighbour counts as predicted if its truth is known at some step.
     predicted = inputs.target_valid.any(axis=-1) if inputs.mode_valid is None else inputs.mode_valid[..., 0]
-    path, valid = take_along(first, primary, -3), take_along(errors.valid, primary, -2)
-    neighbours = (
-        (first, jnp.broadcast_to((others & predicted)[..., None], first.shape[:-1])),
-        (inputs.target, others[..., None] & inputs.target_valid),
-    )
-    with_predicted, with_true = (
-        path_collision(path, valid, *n, threshold_m=errors.rules.collision_threshold_m).value
-        for n in neighbours
-    )
+    path, valid = (jnp.broadcast_to(scenes.first(a, errors.scored), a.shape) for a in (first, errors.valid))
+
+    def percent_hit(paths: Array, known: Array) -> Array:
+        known = jnp.broadcast_to(others[..., None] & known, valid.shape)
+        neighbour = paths[..., None, :, :], known[..., None, :]
+        hit = path_collision(path, valid, *neighbour, threshold_m=errors.rules.collision_threshold_m).value
+        return jnp.where(jnp.isnan(hit), jnp.nan, jnp.where(scenes.any(hit > 0), 100, 0))
+
     left_out = jnp.where(predicted, jnp.isinf(first).all(axis=(-2, -1)), inputs.target_valid.any(axis=-1))
-    with_predicted = jnp.where((others & left_out).any(axis=-1), jnp.nan, with_predicted)
-    return tuple(errors.marked(Masked(100 * hit[..., None], ~others)) for hit in (with_predicted, with_true))
+    with_predicted = jnp.where(
+        scenes.any(others & left_out), jnp.nan, percent_hit(first, predicted[..., None])
+    )
+    with_true = percent_hit(inputs.target, inputs.target_valid)
+    return tuple(errors.marked(Masked(hit, ~others)) for hit in (with_predicted, with_true))
 
 
 @measure(

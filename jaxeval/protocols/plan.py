@@ -8,25 +8,32 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxeval.data.predictions.value import SAME_PROBABILITY
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_MODES, MAX_STEPS, check_limit
+from jaxeval.metrics.distance import widen
 from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.precision import too_coarse
 from jaxeval.protocols.effects import check_effects
 from jaxeval.protocols.measures import MEASURES, Measure, phrases
 from jaxeval.protocols.rules import Rules, presets
+from jaxeval.protocols.scenes import Packed
 from jaxeval.protocols.selection import Errors, Inputs, Top
 from jaxeval.protocols.tally import (
     COARSE,
+    CROWDED,
     INVALID_PROBS,
     INVALID_SCALES,
     LEFT_OUT,
+    MISNUMBERED,
     NON_FINITE,
+    OWN_WORLDS,
     Measurements,
     TallyLayout,
 )
 from jaxeval.results.report import Column
 
+_SEARCH_PAIRS = ("actor_collisions", "collision_rate")
 _UNSIGNED = ("name", "slices", "by_step", "asked_for")  # they change no number
 _READ_SCALES = ("gaussian_nll", "laplace_nll")
 
@@ -105,6 +112,9 @@ def layout(rules: Rules, modes: int, steps: int) -> TallyLayout:
             *(task.counter for task in tasks if task.counter),
             COARSE,
             *([INVALID_SCALES] if set(rules.metrics) & set(_READ_SCALES) else []),
+            MISNUMBERED,
+            *([CROWDED] if set(rules.metrics) & set(_SEARCH_PAIRS) else []),
+            *([OWN_WORLDS] if rules.joint else []),
         ),
         optional=tuple(
             (c.key, task.counter or "") for task in tasks if task.measure.needs for c in task.columns
@@ -124,13 +134,15 @@ def apply_rules(rules: Rules, inputs: Inputs) -> Measurements:
             f"{modes} modes came with no probabilities, and protocol {rules.name} allows {rules.max_modes}: "
             "give fewer, rank them, or raise max_modes"
         )
+    inputs, faults = _with_shared_worlds(rules, inputs)
     whole = Errors(rules, inputs)
     errors = {n: Errors(rules, inputs.first(n), whole) for n in rules.horizons} | {steps: whole}
     tops = {(n, k): Top(errors[n], k, unranked) for n in errors for k in rules.depths(modes)}
 
-    scored = whole.scored
+    # An agent that a shorter horizon scores is counted even if the full horizon leaves it out.
+    scored = functools.reduce(jnp.logical_or, (each.scored for each in errors.values()))
     metrics: dict[str, Masked] = {}
-    counters = {NON_FINITE: scored & whole.non_finite, INVALID_PROBS: whole.invalid_probs}
+    counters = {NON_FINITE: whole.scored & whole.non_finite, INVALID_PROBS: whole.invalid_probs}
     for task in _tasks(rules, modes, steps):
         if task.measure.needs and getattr(inputs, task.measure.needs) is None:
             nothing = Masked(jnp.zeros(scored.shape), jnp.zeros_like(scored))
@@ -141,7 +153,13 @@ def apply_rules(rules: Rules, inputs: Inputs) -> Measurements:
         chex.assert_equal(len(results), len(task.columns) + (1 if task.counter else 0))
         for column, result in zip(task.columns, results, strict=False):
             assert isinstance(result, Masked)
-            shape = scored.shape if column.over == "agents" else scored.shape[:-1]
+            if column.over == "scenes":
+                result = inputs.scenes.reported(result, scored)
+            shape = (
+                scored.shape
+                if column.over == "agents" or isinstance(inputs.scenes, Packed)
+                else scored.shape[:-1]
+            )
             chex.assert_shape([result.value, result.valid], shape, custom_message=column.key)
             chex.assert_type([result.value, result.valid], [float, bool], custom_message=column.key)
             metrics[column.key] = result
@@ -151,9 +169,6 @@ def apply_rules(rules: Rules, inputs: Inputs) -> Measurements:
             chex.assert_shape(count, scored.shape, custom_message=task.counter)
             counters[task.counter] = jnp.where(errors[task.horizon].scored, count, 0)
     by_step = tops[steps, max(rules.depths(modes))].by_step if rules.by_step else None
-    # An agent that a shorter horizon scores is counted even if the full horizon leaves it out.
-    for shorter in errors.values():
-        scored |= shorter.scored
     if rules.final_step == "required":
         counters[LEFT_OUT] = (whole.paths.steps > 0) & ~scored
     counters[COARSE] = scored & whole.coarse
@@ -163,4 +178,28 @@ def apply_rules(rules: Rules, inputs: Inputs) -> Measurements:
         far = too_coarse(inputs.pred, inputs.target, inputs.valid)
         counters[COARSE] |= spoiled & far
         counters[INVALID_SCALES] = spoiled & ~far
-    return Measurements(scored, metrics, counters, by_step)
+    if isinstance(inputs.scenes, Packed):
+        faults |= {MISNUMBERED: inputs.scenes.misnumbered, CROWDED: inputs.scenes.crowded(scored)}
+    nobody = jnp.zeros_like(scored)
+    counters = {name: (counters | faults).get(name, nobody) for name in layout(rules, modes, steps).counters}
+    return Measurements(scored, metrics, counters, by_step, inputs.scenes)
+
+
+def _with_shared_worlds(rules: Rules, inputs: Inputs) -> tuple[Inputs, dict[str, Array]]:
+    """Gives a scene's agents the same `probs` and `mode_valid`, and finds the packed ones that had others."""
+    if not rules.joint:
+        return inputs, {}
+    own = {
+        name: getattr(inputs, name) for name in ("probs", "mode_valid") if getattr(inputs, name) is not None
+    }
+    if not isinstance(inputs.scenes, Packed):
+        return inputs._replace(**{name: array[..., None, :] for name, array in own.items()}), {}
+    scored = inputs.valid.any(axis=-1)
+    shared = inputs._replace(**{name: inputs.scenes.first(array, scored) for name, array in own.items()})
+    differs = jnp.zeros(inputs.pred.shape[:2], bool)
+    if inputs.probs is not None and shared.probs is not None:
+        mine, first = widen(inputs.probs), widen(shared.probs)
+        differs = (jnp.abs(mine - first) > SAME_PROBABILITY) | (jnp.isnan(mine) != jnp.isnan(first))
+    if inputs.mode_valid is not None:
+        differs = (differs & inputs.mode_valid) | (inputs.mode_valid != shared.mode_valid)
+    return shared, {OWN_WORLDS: scored & differs.any(axis=-1)}

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,25 +17,19 @@ from jaxeval.errors import InputError
 from jaxeval.metrics.displacement import ModeMask, Modes, Path, StepMask
 from jaxeval.metrics.heading import Angles
 from jaxeval.metrics.inputs import (
-    as_array,
     as_mask,
     broadcasting,
-    check_shape,
-    checked_paths,
-    mode_shape,
-    narrowed,
     on_host,
 )
 from jaxeval.metrics.likelihood import Probs
-from jaxeval.metrics.off_road import Area, area_positions, checked_area, with_positions
+from jaxeval.metrics.off_road import Area
 from jaxeval.protocols import plan
+from jaxeval.protocols.arguments import Labels, checked_groups, checked_inputs
 from jaxeval.protocols.large_batches import in_blocks
-from jaxeval.protocols.measures import MEASURES
+from jaxeval.protocols.measures import MEASURES, reads_map
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Inputs
-from jaxeval.protocols.tally import INVALID_PROBS, INVALID_SCALES, REFUSALS, Measurements, Tally
-
-Labels = Int[ArrayLike, "*batch A"]
+from jaxeval.protocols.tally import INVALID_PROBS, INVALID_SCALES, OWN_WORLDS, REFUSALS, Measurements, Tally
 
 _JOINT_ONLY = ("worlds", "actor_collisions", "world_ade_at_min_fde")
 
@@ -92,8 +86,10 @@ class Protocol(Rules):
         target_valid: StepMask | None = None,
         scales: Modes | None = None,
         drivable: Area | None = None,
+        scene: Int[ArrayLike, " N"] | None = None,
+        max_agents: int | None = None,
     ) -> Tally:
-        """Scores one batch of scenes, each of A agents.
+        """Scores one batch of scenes, each of A agents, or N packed agents.
 
         An agent with a value that is not finite at a valid step, or with no mode, has NaN errors, misses,
         and is counted. Probabilities that are not probabilities, and scales that are not positive, are
@@ -113,12 +109,17 @@ class Protocol(Rules):
             target_valid: `[..., A, T]` where the truth is known, unscored neighbours included.
             scales: Shaped as `pred`, for the Gaussian and Laplace likelihoods.
             drivable: For "off_road": a batch's `drivable`, or `Drivable(edges [..., E, 2, 2], valid)`.
+            scene: `[N]` integers that do not decrease, for agents that are packed end to end. `[N]` then
+                replaces `[..., A]` in every shape. What belongs to a scene may have a row for each agent
+                or for each scene.
+            max_agents: For collisions under `jit`, the most packed agents in a scene, if that is over 256.
 
         >>> tally = protocol("eth_ucy").tally([[[[[3.0, 4.0]]]]], [[[[0.0, 0.0]]]])
         >>> tally.compute()
         {'ADE': 5.0, 'FDE': 5.0, 'MSE': 25.0}
         """
-        inputs = self._checked(
+        inputs = checked_inputs(
+            self,
             pred,
             target,
             valid,
@@ -130,8 +131,10 @@ class Protocol(Rules):
             target_valid=target_valid,
             scales=scales,
             drivable=drivable,
+            scene=scene,
+            max_agents=max_agents,
         )
-        tally = _tally(self, inputs, self._checked_groups(groups, inputs.target.shape[:-2]))
+        tally = _tally(self, inputs, checked_groups(self, groups, inputs.target.shape[:-2]))
         self._refuse_values(inputs, tally.counts.low, tally.layout.counters, tally.counter)
         return tally
 
@@ -142,10 +145,11 @@ class Protocol(Rules):
         valid: StepMask | None = None,
         *,
         drivable: Area | None = None,
+        max_agents: int | None = None,
         **arrays: ArrayLike | None,
     ) -> Measurements:
         """What `tally` adds up: `.metrics[key]` for each agent or scene. It takes no `groups`."""
-        inputs = self._checked(pred, target, valid, drivable=drivable, **arrays)
+        inputs = checked_inputs(self, pred, target, valid, drivable=drivable, max_agents=max_agents, **arrays)
         measured = _measure(self, inputs)
         counters = measured.counters
         self._refuse_values(inputs, measured.scored, counters, lambda name: np.asarray(counters[name]).sum())
@@ -153,7 +157,7 @@ class Protocol(Rules):
 
     @property
     def reads_map(self) -> bool:
-        return any(MEASURES[name].needs == "drivable" for name in self.metrics)
+        return reads_map(self)
 
     @property
     def probability_rule(self) -> str:
@@ -173,70 +177,14 @@ class Protocol(Rules):
         for name, array, fault in (
             (INVALID_PROBS, inputs.probs, f"have invalid probs: {self.probability_rule}"),
             (INVALID_SCALES, inputs.scales, REFUSALS[INVALID_SCALES]),
+            (
+                OWN_WORLDS,
+                inputs.probs if inputs.mode_valid is None else inputs.mode_valid,
+                REFUSALS[OWN_WORLDS],
+            ),
         ):
             if array is not None and name in counters and on_host(array) and (agents := count(name)):
                 raise InputError(f"{agents} agents {fault}")
-
-    def _checked(
-        self,
-        pred: Modes,
-        target: Path,
-        valid: StepMask | None,
-        *,
-        drivable: Area | None,
-        **arrays: ArrayLike | None,
-    ) -> Inputs:
-        pred, target, valid = checked_paths(pred, target, valid, modes=True, agents=True)
-        if (coordinates := pred.shape[-1]) != self.dimensions:
-            raise InputError(
-                f"pred has shape {pred.shape}, but protocol {self.name} reads {self.dimensions} coordinates: "
-                f"give the positions alone, with any angle as headings, or set dimensions={coordinates} "
-                "if all of them are lengths"
-            )
-        # `valid` may be None until `_measure` fills it in.
-        inputs = Inputs(pred, target, cast(Array, valid), **{name: as_array(a) for name, a in arrays.items()})
-        per_mode = mode_shape(pred, joint=self.joint)
-        expected = {
-            "probs": per_mode,
-            "mode_valid": per_mode,
-            "last_position": target.shape[:-2] + target.shape[-1:],
-            "headings": pred.shape[:-1],
-            "target_headings": target.shape[:-1],
-            "target_valid": target.shape[:-1],
-            "scales": pred.shape,
-        }
-        for name, shape in expected.items():
-            check_shape(name, getattr(inputs, name), shape, f"pred of shape {pred.shape}")
-        area = checked_area(drivable, pred.shape) if self.reads_map and drivable is not None else None
-        # Agents that are compared with each other, or with one map, must share an origin.
-        together = self.reads_map or any(MEASURES[name].pairs for name in self.metrics)
-        shared = ("A", "T", "D") if together else ("T", "D")
-        positions = [pred, target, inputs.last_position, area and area_positions(area)]
-        pred, target, last, road = narrowed(
-            positions, target, valid, own_axes=target.ndim - len(shared), strict=True
-        )
-        area = area and with_positions(area, road)
-        return inputs._replace(pred=pred, target=target, last_position=last, drivable=area)
-
-    def _checked_groups(
-        self, groups: Mapping[str, Labels] | Labels | None, agents: tuple[int, ...]
-    ) -> dict[str, Array]:
-        names = [name for name, _ in self.slices]
-        if not isinstance(groups, Mapping):
-            groups = {} if groups is None else {names[0] if len(names) == 1 else "groups": groups}
-        if set(groups) != set(names):
-            raise InputError(
-                f"groups has {sorted(groups)}, but the protocol slices by {names}: "
-                "name each slicing's labels with protocol.by(name=[...]), and give groups for each"
-            )
-        arrays = {name: as_array(labels) for name, labels in groups.items()}
-        for name, labels in arrays.items():
-            check_shape(f"groups[{name!r}]", labels, agents, "one label for each agent")
-            if labels.dtype.kind not in "iub":
-                raise InputError(
-                    f"groups[{name!r}] must hold integers that index its labels, not {labels.dtype}"
-                )
-        return arrays
 
 
 def protocol(name: str, **changes: Any) -> Protocol:
@@ -262,9 +210,6 @@ def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
         valid=as_mask(inputs.valid, inputs.target.shape[:-1]),
         **{name: mask.astype(bool) for name, mask in masks.items() if mask is not None},
     )
-    if rules.joint:
-        worlds = {name: getattr(inputs, name) for name in ("probs", "mode_valid")}
-        inputs = inputs._replace(**{name: a[..., None, :] for name, a in worlds.items() if a is not None})
     return plan.apply_rules(rules, inputs)
 
 

@@ -12,7 +12,6 @@ from jax import Array, lax
 
 from jaxeval.errors import InputError
 from jaxeval.limits import BFLOAT16_SUM_TOLERANCE, tolerance_of_bits
-from jaxeval.metrics.displacement import world_errors
 from jaxeval.metrics.distance import distance, widen
 from jaxeval.metrics.masked import Masked, shares, take_along, take_path, unsigned
 from jaxeval.metrics.off_road import Area
@@ -20,12 +19,13 @@ from jaxeval.metrics.precision import too_coarse
 from jaxeval.metrics.ranking import largest
 from jaxeval.metrics.reduction import PathErrors, path_errors, reduce_together
 from jaxeval.protocols.rules import Rules
+from jaxeval.protocols.scenes import Padded, Scenes
 
 _once = lax.optimization_barrier  # or XLA repeats the work in the kernel of every metric
 
 
 class Inputs(NamedTuple):
-    """The arrays of `Protocol.tally`. If joint, `probs` and `mode_valid` have an agent axis of 1."""
+    """The arrays of `Protocol.tally`. If joint, a scene's agents share `probs` and `mode_valid`."""
 
     pred: Array
     target: Array
@@ -38,6 +38,7 @@ class Inputs(NamedTuple):
     target_valid: Array | None = None
     scales: Array | None = None
     drivable: Area | None = None
+    scenes: Scenes = Padded()
 
     def first(self, steps: int) -> "Inputs":
         """The first steps alone."""
@@ -156,8 +157,9 @@ class Errors:
         return Masked.where(self.scored, value)
 
     def per_scene(self, value: Array) -> Masked:
-        broken = (self.scored & self.broken).any(axis=-1)
-        return Masked.where(self.scored.any(axis=-1), jnp.where(broken, jnp.nan, value))
+        scenes = self.inputs.scenes
+        broken = scenes.any(self.scored & self.broken)
+        return Masked.where(scenes.any(self.scored), jnp.where(broken, jnp.nan, value))
 
     def marked(self, result: Masked) -> Masked:
         """Another kernel's per-agent result, with broken agents as NaN."""
@@ -213,8 +215,9 @@ class Top:
         return jnp.ones_like(shares) if self.k == 1 else shares  # which spares a gather
 
     def worlds(self, per_agent: Array) -> Array:
-        """`[..., k]`. Broken agents are left out, so that they cannot steer the others' world."""
-        return world_errors(per_agent, self.errors.scored & ~self.errors.broken).value
+        """`[..., A or 1, k]`. Broken agents are left out, so that they cannot steer the others' world."""
+        sound = self.errors.scored & ~self.errors.broken
+        return self.errors.inputs.scenes.mean(per_agent, sound[..., None]).value
 
     @cached_property
     def world_ade(self) -> Array:
@@ -232,7 +235,7 @@ class Top:
     def best(self) -> Array:
         """`[..., A]` the kept mode with the smallest FDE: the agent's own, or its scene's if joint."""
         if self.errors.rules.joint:
-            return jnp.broadcast_to(self.best_world[..., None], self.errors.scored.shape)
+            return jnp.broadcast_to(self.best_world, self.errors.scored.shape)
         return self.fde.argmin(axis=-1)
 
     def at_best(self, kept: Array) -> Array:

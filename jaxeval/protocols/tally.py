@@ -18,6 +18,8 @@ from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.reduction import reduce_together
 from jaxeval.protocols import saved
+from jaxeval.protocols.packing import NUMBERING_RULE
+from jaxeval.protocols.scenes import Padded, Scenes
 from jaxeval.protocols.sums import Count, Sum
 from jaxeval.results.report import ALL, Column, Members, Report, Row
 
@@ -26,11 +28,18 @@ INVALID_PROBS = "agents_with_invalid_probabilities"
 LEFT_OUT = "agents_not_valid_at_the_horizon"
 COARSE = "agents_with_coarse_positions"
 INVALID_SCALES = "agents_with_invalid_scales"
+MISNUMBERED = "agents_in_misnumbered_scenes"
+CROWDED = "agents_in_scenes_beyond_max_agents"
+OWN_WORLDS = "agents_with_worlds_of_their_own"
 # A kernel cannot raise, so it counts these faults and the report refuses them.
 REFUSALS = {
     COARSE: "are so far from the origin that float32, or a narrower type, cannot show their errors: "
     "keep positions in float64 and call jaxeval.recentre before jit or a cast narrows them",
     INVALID_SCALES: "have scales that are not positive and finite: apply exp or softplus to raw outputs",
+    MISNUMBERED: f"have a scene number that is out of place: {NUMBERING_RULE}",
+    CROWDED: "are in scenes too large for the search for collisions: give a larger max_agents",
+    OWN_WORLDS: "differ from their scene's first in probs or mode_valid, which in a joint protocol belong to "
+    "the scene's worlds: give all of a scene's agents the same, or give one row for each scene",
 }
 
 
@@ -39,15 +48,18 @@ class Measurements(NamedTuple):
 
     Attributes:
         scored: `[..., A]` the agents with a valid step.
-        metrics: By key: `[..., A]` for a metric over agents, `[...]` for one over scenes.
+        metrics: By key: `[..., A]` for a metric over agents, `[...]` for one over scenes. If the
+            agents are packed, both are `[N]`, and each scored agent has its scene's value.
         counters: `[..., A]` whole numbers by name, 0 for padding.
         by_step: `[..., A, T]` distances, if the protocol reports them.
+        scenes: Which agents share a scene.
     """
 
     scored: Array
     metrics: dict[str, Masked]
     counters: dict[str, Array]
     by_step: Masked | None
+    scenes: Scenes = Padded()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +133,7 @@ class Tally:
             labelled.append(groups[name] == np.arange(len(labels)).reshape(-1, *[1] * groups[name].ndim))
         in_row = jnp.concatenate(labelled)
         scored = measured.scored
-        scene_rows = (in_row & scored).any(axis=-1)
+        scene_rows = measured.scenes.counted_once(in_row, scored)
         members = {"agents": in_row, "scenes": scene_rows}
 
         metrics = [(measured.metrics[column.key], members[column.over]) for column in layout.columns]
@@ -256,7 +268,7 @@ def _totals(entries: list[tuple[Array, Array]], convert: Callable[[Array], Array
     for members in {id(members): members for _, members in entries}.values():
         distinct = {(id(values), id(rows)): values for values, rows in entries if rows is members}
         stack = jnp.expand_dims(convert(jnp.stack(list(distinct.values()))), -members.ndim)
-        stack = stack if len(members) == 1 else jnp.where(members, stack, 0)
+        stack = jnp.where(members, stack, 0)
         summed = stack.sum(tuple(range(1 - members.ndim, 0)), dtype=stack.dtype)
         sums |= zip(distinct, jnp.unstack(summed, axis=-2), strict=True)
     return jnp.stack([sums[id(values), id(rows)] for values, rows in entries], axis=-1)
