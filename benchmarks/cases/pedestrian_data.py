@@ -124,10 +124,16 @@ def _trajnetpp(data: Path) -> Iterator[Case]:
     )
 
 
-def window_by_window(
+def window_by_window(files: list[Path], *, fit_curves: bool) -> tuple[int, int]:
+    """The scene and agent counts of `loaded_scenes`."""
+    scenes = loaded_scenes(files, fit_curves=fit_curves)
+    return len(scenes), len(np.concatenate([scene[0] for scene in scenes]))
+
+
+def loaded_scenes(
     files: list[Path], *, fit_curves: bool, steps: int = 20, ahead: int = 12
-) -> tuple[int, int]:
-    """The scene and agent counts by a re-implementation of Social-GAN's loader, not by its code.
+) -> list[list[np.ndarray]]:
+    """Each scene's paths, moves and bends by a re-implementation of Social-GAN's loader, not by its code.
 
     Like it, this selects each agent's rows anew in every window, rounds them, takes displacements and,
     with `fit_curves`, fits parabolas to tell straight futures from curved ones.
@@ -152,7 +158,7 @@ def window_by_window(
                 agents.append((path_xy, moves, bend))
             if len(agents) > 1:
                 scenes.append([np.array(column) for column in zip(*agents, strict=True)])
-    return len(scenes), len(np.concatenate([scene[0] for scene in scenes]))
+    return scenes
 
 
 def _json_loop(path: Path) -> np.ndarray:

@@ -4,7 +4,9 @@ from jaxeval.data.records import CONTEXT, SPLIT, DatasetRecord, ProtocolRecord
 from jaxeval.registry import deferred
 
 RECORDS = (
-    DatasetRecord("av1", "Argoverse 1", deferred("jaxeval.av1.scenes:read"), (SPLIT, CONTEXT)),
+    DatasetRecord(
+        "av1", "Argoverse 1", deferred("jaxeval.av1.scenes:read"), (SPLIT, CONTEXT), is_streamed=True
+    ),
     ProtocolRecord(
         "av1",
         "Argoverse 1's leaderboard",

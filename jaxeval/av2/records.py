@@ -14,6 +14,7 @@ RECORDS = (
         windows=("unitraj",),
         read_submission=deferred("jaxeval.av2.submissions:read_predictions"),
         check_submission=deferred("jaxeval.av2.submissions:check_upload"),
+        is_streamed=True,
     ),
     ProtocolRecord(
         "av2", "Argoverse 2's focal agent", {"metrics": (*_METRICS, "ade_at_min_fde"), "top_k": (6, 1)}

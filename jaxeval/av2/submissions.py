@@ -44,7 +44,7 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
 
     `data` is only asked whether its scenes end their history where a submission's do.
     """
-    if data is not None and (present := int(data.scene(0).frame[0])) != PRESENT:
+    if data is not None and (present := int(data.whole.scene(0).frame[0])) != PRESENT:
         raise InputError(
             f"{path} predicts from timestep {PRESENT}, and the {data.info.windows} windows from {present}: "
             f"cut them with start_frame={PRESENT - unitraj.OBS_LEN + 1}, or use the av2 protocol"

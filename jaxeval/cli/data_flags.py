@@ -58,7 +58,11 @@ def load(
         options[CONTEXT.name] = bool(context or is_drawn or is_read)
     if not is_prepared and MAPS in own and values.maps is None and maps:
         options[MAPS.name] = True
-    return catalogue.prepare(dataset, path, out=out, protocol=values.protocol, **options)
+    first, ids, labels = (getattr(values, name, None) for name in ("first", "ids", "labels"))
+    # With ids, the first scenes are the first among theirs, so all must be read.
+    stop = first if ids is None else None
+    data = catalogue.prepare(dataset, path, out=out, protocol=values.protocol, first=stop, **options)
+    return data.select(first=first, ids=ids, labels=labels)
 
 
 def _reader_options() -> dict[str, dict[Option, list[str]]]:

@@ -34,6 +34,13 @@ def define_scoring(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("batch_size", None, batch_size, 1, flag_values=values)
     trained_on = "The rows that the model was fitted on, or none. It is never scored on one of them."
     flags.DEFINE_list("trained_on", None, trained_on, values)
+    flags.DEFINE_integer(
+        "first", None, "Score only the first N scenes, in the order of reading.", 1, flag_values=values
+    )
+    ids = "Score only these recordings or scenarios: their ids with commas, or a file of them."
+    flags.DEFINE_string("ids", None, ids, values)
+    labels = "A table of your own labels, by recording or by agent. Each label gets a row of results."
+    flags.DEFINE_string("labels", None, labels, values)
 
 
 def required(values: flags.FlagValues, name: str) -> Any:

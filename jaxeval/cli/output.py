@@ -52,7 +52,8 @@ def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> 
     if given:
         predictions = values.predictions if "predictions" in values else None
         models = [destinations.Input(path, PREDICTION_NAMES) for path in (*inputs, predictions) if path]
-        destinations.check(given, [*_data_inputs(values), *models])
+        lists = [destinations.Input(path) for path in (values.ids, values.labels) if path]
+        destinations.check(given, [*_data_inputs(values), *models, *lists])
     if values.html:
         require("matplotlib", extra="plot")
     if values.table or values.per_agent:

@@ -11,6 +11,7 @@ from jaxeval.data.store.dataset import Dataset, older_source
 from jaxeval.data.store.folders import TemporaryFolder, replacing_store
 from jaxeval.data.store.manifest import read_fields
 from jaxeval.data.store.writer import write_store
+from jaxeval.data.subsets import stopping_after
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 
@@ -25,6 +26,7 @@ def prepare(
     *,
     out: StrPath | None = None,
     protocol: str | None = None,
+    first: int | None = None,
     **options: object,
 ) -> Dataset:
     """Reads a data set, cuts it into scenes and stores them.
@@ -35,6 +37,7 @@ def prepare(
         out: The folder to write. Without it the arrays last as long as the returned object.
         protocol: The name of the protocol that the data is for, in place of the data set's own. It chooses
             the windows and the scored agents.
+        first: Keep only so many scenes. Of a data set with a file or a record for each, no more are read.
         **options: The reader's own, such as `windows`, `obs_len` and `pred_len`. None means its default.
 
     >>> data = prepare("simulated", pred_len=5)
@@ -54,14 +57,18 @@ def prepare(
                 raise InputError(f"{data} is already prepared: give the raw files, or copy the folder")
             prepared = Dataset(data)
             _check_options(prepared.info, data, {"dataset": dataset, **options}, has_maps=prepared.has_maps)
-            return prepared.select(protocol=protocol, maps=False if options.get("maps") is False else None)
+            maps = False if options.get("maps") is False else None
+            return prepared.select(protocol=protocol, maps=maps, first=first)
         _check_options(source.info, data, {"dataset": dataset, **options}, has_maps=False)
     else:
-        source = _read(registry.get(DatasetRecord, str(dataset)), data, chosen, options)
+        record = registry.get(DatasetRecord, str(dataset))
+        source = _read(record, data, chosen, options)
+        if first is not None and record.is_streamed:
+            source = stopping_after(source, first)
     if chosen is not None:
         info = dataclasses.replace(source.info, protocol=chosen.name, multi_agent=chosen.multi_agent)
         source = dataclasses.replace(source, info=info)
-    return prepare_source(source, out)
+    return prepare_source(source, out).select(first=first)
 
 
 def prepare_source(source: Source, out: StrPath | None = None) -> Dataset:

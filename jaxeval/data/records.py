@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from jaxeval.data.store.dataset import Dataset
 
 NEIGHBOUR_METRIC = "neighbour_collisions"  # the one metric that reads unscored agents
+# The loaders whose order of rows can stand in for ids. Each has windows of the same name.
+ROW_ORDERS = ("social_gan",)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +47,7 @@ class DatasetRecord:
         check_submission: `check_submission(path, data, protocol)` raises `InputError` for what only the
             benchmark's server would refuse.
         resampling: The unit of its confidence intervals.
+        is_streamed: Its scenes are read a few at a time, so that reading can stop after the first ones.
     """
 
     kind: ClassVar[str] = "data set"
@@ -57,6 +60,7 @@ class DatasetRecord:
     read_submission: Callable[[Path, "Dataset"], "Predictions"] | None = None
     check_submission: Callable[[Path, "Dataset", str], None] | None = None
     resampling: Resampling = Resampling.TRACK
+    is_streamed: bool = False
 
     @property
     def option_names(self) -> list[str]:

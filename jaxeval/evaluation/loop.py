@@ -14,6 +14,7 @@ from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.scenes import Info, scene_name
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
+from jaxeval.data.subsets import Ids
 from jaxeval.errors import InputError
 from jaxeval.evaluation.feed import planned_batches, read_ahead
 from jaxeval.evaluation.folds import check_held_out
@@ -39,6 +40,9 @@ def evaluate(
     per_agent: bool = False,
     strict: bool = True,
     trained_on: RowNames | None = None,
+    first: int | None = None,
+    ids: Ids | None = None,
+    labels: object = None,
 ) -> Report:
     """Scores a model on all local devices. Under `jax.distributed`, call it on every host.
 
@@ -57,6 +61,7 @@ def evaluate(
             False makes the errors NaN and counts those agents.
         trained_on: The rows that the model was fitted on, or `()` for none of them. It is scored on no such
             row. One predictor over several folds needs this, here or as its attribute.
+        first, ids, labels: Score a subset, and slice by your own labels. See `Dataset.select`.
 
     >>> import jaxeval
     >>> report = evaluate("constant_velocity", jaxeval.prepare("simulated", frames=60))
@@ -68,6 +73,7 @@ def evaluate(
             f"this {data.info.dataset} data is a test split, with no ground truth: "
             "`jaxeval check` checks a submission for it"
         )
+    data = data.select(first=first, ids=ids, labels=labels)
     run = Run(model, data, protocol, metrics=metrics, seed=seed)
     check_held_out(run.models, data.info, trained_on)
     scorer, data = run.scorer, run.data
@@ -128,8 +134,11 @@ def predict(
     *,
     seed: int = 0,
     trained_on: RowNames | None = None,
+    first: int | None = None,
+    ids: Ids | None = None,
 ) -> Predictions:
     """The forecasts that `evaluate` would score, in the files' own coordinates, ready for a writer."""
+    data = data.select(first=first, ids=ids)
     run, pieces = Run(predictor, data, protocol, seed=seed), []
     check_held_out(run.models, data.info, trained_on)
     for part in run.parts:
@@ -215,6 +224,8 @@ class _Kept:
             scene, slot = np.nonzero(batch.scored)
             part = _identities(batch, scene, slot) | {"row": np.array(self._info.rows)[batch.row[scene]]}
             for name, labels in self._info.slices.items():
+                if name in scores.per_agent:
+                    raise InputError(f"the labels {name!r} have the name of a metric: rename them")
                 part[name] = np.array([*labels, ""])[batch.groups[name][scene, slot]]
             self._parts.append(part | {key: values[scene, slot] for key, values in scores.per_agent.items()})
 

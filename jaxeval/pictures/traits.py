@@ -38,6 +38,8 @@ def slicings(report: Report, data: Dataset) -> dict[str, Slicing]:
         labels = ["at rest", *_ranges([0, *_TURNS_DEG, 180])]
         found["Turn of the true path (deg)"] = Slicing(labels, np.where(np.isnan(turn), -1, codes))
     for name, own in data.info.slices.items():
+        if name not in agents:
+            continue
         distinct, index = np.unique(agents[name], return_inverse=True)
         codes = np.array([own.index(label) if label in own else -1 for label in distinct.tolist()])
         found[name.replace("_", " ").capitalize()] = Slicing(list(own), codes[index])
@@ -47,6 +49,8 @@ def slicings(report: Report, data: Dataset) -> dict[str, Slicing]:
 def check_data(report: Report, data: Dataset) -> None:
     if report.data is None or report.data.hash != data.hash:
         raise InputError(f"the report is on {report.fields.get('data')}, and not on {data!r}")
+    if report.fields.get("subset", "") != data.subset:
+        raise InputError("the report is on other scenes of this data: give the same `data.select(...)` view")
 
 
 def _traits(report: Report, data: Dataset) -> np.ndarray:

@@ -122,10 +122,12 @@ class ProtocolScorer:
         everything = slices.pop(ALL)
         rows = {}
         for name in self.rows:
-            rows[name] = dataclasses.replace(slices.pop(f"{_ROW}/{name}", everything), members=None)
-            if name in self.average[-1:]:
-                rows[AVERAGE] = Row.average([rows[row] for row in self.average], self.average)
-        notes = [f"{AVERAGE}: the plain mean of {', '.join(self.average)}."] if self.average else []
+            row = slices.pop(f"{_ROW}/{name}", everything)
+            if row.agents or row.counters.get(LEFT_OUT):  # a subset may have none of a row's scenes
+                rows[name] = dataclasses.replace(row, members=None)
+            if name in self.average[-1:] and len(averaged := [n for n in self.average if n in rows]) > 1:
+                rows[AVERAGE] = Row.average([rows[part] for part in averaged], averaged)
+        notes = [f"{AVERAGE}: the plain mean of {', '.join(averaged)}."] if AVERAGE in rows else []
         fields, seen = (
             plan.signature_fields(self.protocol),
             everything.agents + everything.counters.get(LEFT_OUT, 0),

@@ -128,7 +128,7 @@ def test_a_replay_with_few_slots_scores_as_prepared_data_does(predictor, protoco
     (batch,) = offline(rows, headings, **lengths).batches(70, one_shape=True)
     output = predictor(batch.observed, lengths["pred_len"])
     positions, *_ = forecast = jaxeval.forecast.as_forecast(output, batch.scored.shape, lengths["pred_len"])
-    extras = {name: value for name, value in forecast._asdict().items() if name != "positions"}
+    extras = {name: value for name, value in forecast.by_agent().items() if name != "positions"}
     truth = {"last_position": batch.last_position, "target_headings": batch.target_heading}
     stored = protocol.tally(positions, batch.target, batch.valid, **extras, **truth).report().rows["all"]
     assert (live.scenes, live.agents, live.counts) == (stored.scenes, stored.agents, stored.counts)

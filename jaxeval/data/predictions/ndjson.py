@@ -65,9 +65,10 @@ def read_predictions(path: StrPath, data: Dataset) -> Predictions:
 
     A neighbour is NaN at the steps where the file has NaN or nothing for it.
     """
-    truth = _scenes_by_file(data)
-    files = _files_for(Path(path), truth)
-    parts = [_read_submission(files[name], scenes, data.info.pred_len) for name, scenes in truth.items()]
+    wanted = _scenes_by_file(data)
+    truth = _scenes_by_file(data.whole) if data.subset else wanted
+    files = _files_for(Path(path), wanted)
+    parts = [_read_submission(files[name], truth[name], data.info.pred_len) for name in wanted]
     if len(parts) == 1:
         return parts[0]
     modes = max(part.positions.shape[1] for part in parts)

@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxeval.arrays import aligned_empty
 from jaxeval.data.predictions.checks import Present, check_against_data, check_values
-from jaxeval.data.predictions.value import Predictions
+from jaxeval.data.predictions.subset_rows import within_subset
+from jaxeval.data.predictions.value import Predictions, numbered_alike
 from jaxeval.data.scenes import ragged_range, scene_name
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
@@ -59,6 +60,7 @@ class MatchedPredictions:
     ) -> None:
         if predictions.positions.shape[2] * stride == data.info.pred_len and predictions.stride < stride:
             predictions = dataclasses.replace(predictions, stride=stride)
+        predictions = within_subset(predictions, data)
         self.predictions, source = predictions, predictions.source
         if predictions.positions.shape[2] * predictions.stride != data.info.pred_len:
             raise InputError(
@@ -161,13 +163,13 @@ def _rows_for(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each of the data's agents, its row in the predictions or -1, and a number for its recording."""
     count = len(scenes.index)
-    place = recording = _numbered(scenes.recording, predictions.recording)
+    place = recording = numbered_alike(scenes.recording, predictions.recording)
     if predictions.frame is not None:
-        frame = _numbered(scenes.frame, predictions.frame)
+        frame = numbered_alike(scenes.frame, predictions.frame)
         place = recording * (frame.max() + 1) + frame
     elif np.bincount(recording[:count]).max() > 1:
         raise InputError(f"{predictions.source} needs a frame for each row: the recordings have many scenes")
-    place, ids = _numbered(place[:count], place[count:]), _numbered(agent_id, predictions.agent_id)
+    place, ids = numbered_alike(place[:count], place[count:]), numbered_alike(agent_id, predictions.agent_id)
     ours, theirs = np.split(
         np.concatenate([place[scene], place[count:]]) * (ids.max() + 1) + ids, [len(scene)]
     )
@@ -179,23 +181,6 @@ def _rows_for(
         )
     found = np.minimum(np.searchsorted(ordered, ours), len(order) - 1)
     return np.where(ordered[found] == ours, order[found], -1), recording[scene]
-
-
-def _numbered(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """A number for each value of both, the same for 7, 7.0 and "7"."""
-    arrays = [ours, theirs]
-    for side, array in enumerate(arrays):
-        if array.dtype.kind == "f":
-            whole = (np.abs(array) < 2**53).all() and (array == np.rint(array)).all()
-            arrays[side] = array.astype(np.int64) if whole else array.round(6)
-    if any(array.dtype.kind in "SUTO" for array in arrays):
-        arrays = [array.astype(str, copy=False) for array in arrays]
-    values = np.concatenate(arrays)
-    if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < len(values):
-        return (values - values.min()).astype(np.int64)
-    # Recordings and frames come in runs, and only the first of each run is sorted.
-    starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
-    return np.repeat(np.unique(values[starts], return_inverse=True)[1], np.diff(starts, append=len(values)))
 
 
 def _in_scene(batch: Batch) -> np.ndarray:

@@ -107,6 +107,23 @@ def counted_modes(mode_valid: ArrayLike | None, shape: tuple[int, ...]) -> np.nd
     return np.ones(shape, bool) if mode_valid is None else to_numpy(mode_valid).astype(bool, copy=False)
 
 
+def numbered_alike(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """A number for each value of both, the same for 7, 7.0 and "7"."""
+    arrays = [ours, theirs]
+    for side, array in enumerate(arrays):
+        if array.dtype.kind == "f":
+            whole = (np.abs(array) < 2**53).all() and (array == np.rint(array)).all()
+            arrays[side] = array.astype(np.int64) if whole else array.round(6)
+    if any(array.dtype.kind in "SUTO" for array in arrays):
+        arrays = [array.astype(str, copy=False) for array in arrays]
+    values = np.concatenate(arrays)
+    if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < len(values):
+        return (values - values.min()).astype(np.int64)
+    # Recordings and frames come in runs, and only the first of each run is sorted.
+    starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+    return np.repeat(np.unique(values[starts], return_inverse=True)[1], np.diff(starts, append=len(values)))
+
+
 def _plain_array(values: ArrayLike) -> np.ndarray:
     """NumPy itself can neither save nor promote JAX's bfloat16, so that becomes float32."""
     array = to_numpy(values)

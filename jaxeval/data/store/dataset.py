@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, overload
@@ -10,11 +11,13 @@ from typing import Any, overload
 import numpy as np
 
 from jaxeval import registry
+from jaxeval.data.labels import Labelling
 from jaxeval.data.records import ProtocolRecord
 from jaxeval.data.scenes import Role, Source
 from jaxeval.data.store.batch import Batch, without_none
 from jaxeval.data.store.drivable import DrivableReader
 from jaxeval.data.store.folders import TemporaryFolder
+from jaxeval.data.store.identities import AgentNames, SceneNames
 from jaxeval.data.store.manifest import (
     AGENT,
     COUNT,
@@ -22,13 +25,14 @@ from jaxeval.data.store.manifest import (
     MANIFEST,
     MAP,
     Manifest,
-    bucket_width,
     read_fields,
 )
 from jaxeval.data.store.migrations import OLDER_FORMATS
 from jaxeval.data.store.packed import Packed
+from jaxeval.data.store.parts import agent_slots, at_places, most_of, where
 from jaxeval.data.store.reader import BatchShape, Part, StoreReader
 from jaxeval.data.store.writer import write_store
+from jaxeval.data.subsets import FIRST, Ids, check_count, with_ids
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 
@@ -59,6 +63,7 @@ class Dataset:
         self._role = Role.SECONDARY if self.info.multi_agent else Role.SCORED
         self._context = self._maps = self._future = True
         self._parts = [Part(bucket, np.arange(len(bucket))) for bucket in self._store.buckets]
+        self._labellings: tuple[Labelling, ...] = ()
         self._widest: BatchShape | None = None
         self._epochs = collections.Counter[tuple[int, int]]()  # by shard; all views share it
 
@@ -81,7 +86,7 @@ class Dataset:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return [self[one] for one in chosen]
-        batch = self._read(_chosen(self._parts, np.array([chosen])), self._widest_shape())
+        batch = self._read(at_places(self._parts, np.array([chosen])), self._widest_shape())
         names = ("observed", "target", "valid", "last_position", "index")
         item = {name: _first(getattr(batch, name)) for name in names}
         return item | {"observed": without_none(item["observed"])}
@@ -110,6 +115,23 @@ class Dataset:
         """Whether the data was prepared with maps."""
         return "maps" in self._store.manifest.digests
 
+    @property
+    def whole(self) -> "Dataset":
+        """This view with every scene that was prepared."""
+        view = self.select()
+        view._parts = [Part(bucket, np.arange(len(bucket))) for bucket in self._store.buckets]
+        return view
+
+    @property
+    def subset(self) -> str:
+        """What a signature says of the chosen scenes. It is empty if they are all of the data."""
+        chosen, total = len(self), sum(map(len, self._store.buckets))
+        words = [f"{FIRST}{self.info.options[FIRST]}"] if FIRST in self.info.options else []
+        if chosen < total:
+            digest = hashlib.sha256(np.sort(self.scored_counts()[0]).astype("<i8").tobytes())
+            words.append(f"{chosen}of{total}({digest.hexdigest()[:12]})")
+        return ",".join(words)
+
     def shared_map(self, name: str) -> np.ndarray:
         """One of the reader's `Source.shared` arrays."""
         return self._store.shared[MAP + name].read()
@@ -122,6 +144,10 @@ class Dataset:
             "data": f"{info.dataset}({self.hash[:12]})",
             "inputs": digests["inputs"][:8],
         }
+        if subset := self.subset:
+            fields["subset"] = subset
+        if self._labellings:
+            fields["labels"] = ",".join(labelling.digest for labelling in self._labellings)
         if self.has_maps:
             fields["maps"] = digests["maps"][:8]
         if reads_context and not self.has_context:
@@ -137,6 +163,9 @@ class Dataset:
         maps: bool | None = None,
         future: bool | None = None,
         rows: Iterable[str] | None = None,
+        ids: Ids | None = None,
+        first: int | None = None,
+        labels: object = None,
     ) -> "Dataset":
         """Another view of the data.
 
@@ -147,6 +176,10 @@ class Dataset:
             maps: False leaves out the maps, likewise.
             future: False leaves out the true future, likewise: `target` and `valid` then have no steps.
             rows: Keep the scenes of these rows of the results table, such as "eth".
+            ids: Keep the scenes of these recordings or scenarios: a list, or the path of a file of them.
+            first: Of what is left, keep the first so many scenes in the order of reading.
+            labels: Your own slices: a table, the path of one, `{key: label}` or `{name: {key: label}}`. A key
+                is a recording, `(recording, id)` or `(recording, frame, id)`.
         """
         view = copy.copy(self)
         view._keep_alive, view._widest = self._keep_alive, None
@@ -163,6 +196,12 @@ class Dataset:
             view._future = future
         if rows is not None:
             view._parts = self._in_rows([rows] if isinstance(rows, str) else list(rows))
+        if ids is not None:
+            view._parts = view._with_ids(ids)
+        if first is not None:
+            view._parts = view._first_scenes(first)
+        if labels is not None:
+            view._label(labels)
         return view
 
     def batches(
@@ -208,9 +247,9 @@ class Dataset:
 
         def read(parts: list[Part], shape: BatchShape, of_all_shards: Sequence[int] | np.ndarray) -> Batch:
             chosen = np.asarray(of_all_shards, np.int64)
-            if not one_shape and (sizes := self._map_rows(_chosen(parts, chosen))):
+            if not one_shape and (sizes := self._map_rows(at_places(parts, chosen))):
                 shape = dataclasses.replace(shape, rows={**shape.rows, **sizes})
-            return self._read(_chosen(parts, chosen[shard_index * shape.scenes :][: shape.scenes]), shape)
+            return self._read(at_places(parts, chosen[shard_index * shape.scenes :][: shape.scenes]), shape)
 
         return (
             read(*steps[step]) for step in (random.permutation(len(steps)) if random else range(len(steps)))
@@ -230,7 +269,14 @@ class Dataset:
     def packed(self, indices: np.ndarray, *, size: int | None = None, context: bool = False) -> Packed:
         """The scored agents of these scenes end to end, padded to `size`. `context` adds the others."""
         least_role = Role.CONTEXT if context else self._role
-        return Packed(self._store, self._store.parts_of(indices), self._role, least_role, size)
+        packed = Packed(self._store, self._store.parts_of(indices), self._role, least_role, size)
+        if self._labellings:
+            packed.groups = self._groups(packed)
+        return packed
+
+    def scene_names(self) -> SceneNames:
+        """Each scene's recording and frame, whether or not it is in this view."""
+        return SceneNames.of(self._everything())
 
     def scene(self, index: int) -> Batch:
         """The scene whose `Batch.index` is `index`, as a batch of one."""
@@ -245,19 +291,44 @@ class Dataset:
     def _in_rows(self, rows: list[str]) -> list[Part]:
         if unknown := [row for row in rows if row not in self.info.rows]:
             raise InputError(f"the data has no row {unknown[0]!r}: choose from {', '.join(self.info.rows)}")
-        wanted = np.isin(self.info.rows, rows)
-        parts = (Part(bucket, scenes[wanted[bucket.column("row")[scenes]]]) for bucket, scenes in self._parts)
-        return [part for part in parts if len(part.scenes)]
+        return where(self._parts, "row", np.isin(self.info.rows, rows))
+
+    def _with_ids(self, ids: Ids) -> list[Part]:
+        if not (parts := where(self._parts, "index", with_ids(ids, self.scene_names().recording))):
+            raise InputError("none of these ids is among the scenes that were already selected")
+        return parts
+
+    def _first_scenes(self, first: int) -> list[Part]:
+        check_count(first)
+        last = np.sort(self.scored_counts()[0])[:first].max(initial=-1)
+        return where(self._parts, "index", np.arange(len(self.whole)) <= last)
+
+    def _label(self, labels: object) -> None:
+        everything = self._everything()
+        found = Labelling.of(labels, self.info, SceneNames.of(everything), AgentNames.of(everything))
+        slices, notes = {**self.info.slices, **found.slices}, (*self.info.notes, *found.notes)
+        self.info = dataclasses.replace(self.info, slices=slices, notes=notes)
+        self._labellings = (*self._labellings, found)
+
+    def _everything(self) -> Packed:
+        """Every agent that some protocol scores, in this view or not."""
+        return Packed(self._store, self.whole._parts, Role.SECONDARY, Role.SECONDARY, None)
+
+    def _groups(self, scenes: Batch | Packed) -> dict[str, np.ndarray]:
+        groups = dict(scenes.groups)
+        for labelling in self._labellings:
+            groups |= labelling.groups(scenes.index, scenes.scored, self._role)
+        return groups
 
     def _by_width(self) -> dict[int, list[Part]]:
         groups: dict[int, list[Part]] = {}
         for part in self._parts:
-            width = part.bucket.width if self._context else _agent_slots([part], f"role_{self._role}")
+            width = part.bucket.width if self._context else agent_slots([part], f"role_{self._role}")
             groups.setdefault(width, []).append(part)
         return dict(sorted(groups.items()))
 
     def _shape(self, parts: Sequence[Part], scenes: int, width: int) -> BatchShape:
-        to_predict = min(_agent_slots(parts, f"asked_{self._role}"), width)
+        to_predict = min(agent_slots(parts, f"asked_{self._role}"), width)
         return BatchShape(scenes, to_predict, {AGENT: width, **self._map_rows(parts)}, self._future)
 
     def _widest_shape(self) -> BatchShape:
@@ -267,29 +338,13 @@ class Dataset:
     def _map_rows(self, parts: Sequence[Part]) -> dict[str, int]:
         """For each axis of the map, the power of two that holds the largest of these scenes."""
         axes = self._store.map_axes if self._maps else ()
-        return {axis: 1 << (max(_most(parts, axis), _LEAST_MAP_ROWS) - 1).bit_length() for axis in axes}
+        return {axis: 1 << (max(most_of(parts, axis), _LEAST_MAP_ROWS) - 1).bit_length() for axis in axes}
 
     def _read(self, parts: Sequence[Part], shape: BatchShape) -> Batch:
         batch = self._store.batch(parts, shape, self._role, context=self._context)
+        if self._labellings:
+            batch = dataclasses.replace(batch, groups=self._groups(batch))
         return dataclasses.replace(batch, drivable=self._drivable.of(batch)) if self._maps else batch
-
-
-def _most(parts: Sequence[Part], what: str) -> int:
-    return max((int(bucket.count(what, scenes).max(initial=0)) for bucket, scenes in parts), default=0)
-
-
-def _agent_slots(parts: Sequence[Part], what: str) -> int:
-    most = _most(parts, what)
-    return 1 if most <= 1 else int(bucket_width(most))
-
-
-def _chosen(parts: Sequence[Part], places: np.ndarray) -> list[Part]:
-    """The scenes at these places among all the parts' scenes, bucket by bucket."""
-    found = []
-    for bucket, scenes in parts:
-        found.append(Part(bucket, scenes[places[(places >= 0) & (places < len(scenes))]]))
-        places = places - len(scenes)
-    return found
 
 
 def _first(tree: Any) -> Any:

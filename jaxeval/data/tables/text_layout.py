@@ -59,6 +59,8 @@ def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str
         splits = {separator: _cells(text, separator) for separator in _SEPARATORS}
         for separator, cells in splits.items():
             if _is_header(cells, schema, chosen):
+                if separator is None and _starts_with_header(head[index + span :], schema, chosen):
+                    break  # a title, with the fields among its words
                 return _under_header(head, index, span, separator, cells, schema, chosen, source)
         if first_row is None and not COMMENT.match(line):
             # Between equals, a separator that leaves no empty cell wins: tabs may only align columns.
@@ -151,7 +153,7 @@ def _units_row(cells: list[str], fields: dict[str, int]) -> dict[str, str] | Non
     unknown = [field for field in ("x", "y") if words.get(field) and field not in units]
     # Beside real units, a column that is not read may have one such as 1.
     numbers = _count_numbers([cells[fields[field]] for field in words] if units else cells)
-    return None if not cells or unknown or numbers else units
+    return None if not cells or unknown or numbers or "x" not in fields else units
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -171,6 +173,11 @@ def _count_numbers(cells: list[str]) -> int:
 def _is_row(cells: list[str]) -> bool:
     numbers = _count_numbers(cells)
     return numbers >= 2 and 2 * numbers >= sum(map(bool, cells))
+
+
+def _starts_with_header(lines: Sequence[str], schema: Schema, chosen: Chosen) -> bool:
+    line = next((line for line in lines if plain(line)), "")
+    return any(_is_header(_cells(line, separator), schema, chosen) for separator in _SEPARATORS if separator)
 
 
 def _is_header(cells: list[str], schema: Schema, chosen: Chosen) -> bool:

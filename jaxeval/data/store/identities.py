@@ -1,0 +1,33 @@
+"""The names of a store's scenes and agents, read without their tracks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeval.data.store.packed import Packed
+
+
+class SceneNames(NamedTuple):
+    """`[scenes]`, each at its `Batch.index`."""
+
+    recording: np.ndarray
+    frame: np.ndarray
+
+    @classmethod
+    def of(cls, everything: Packed) -> "SceneNames":
+        order = np.argsort(everything.index)
+        return cls(everything.recording[order], everything.frame[order])
+
+
+class AgentNames(NamedTuple):
+    """`[N]` in the order of their scenes and slots."""
+
+    scene: np.ndarray  # its `Batch.index`
+    agent_id: np.ndarray
+    role: np.ndarray
+
+    @classmethod
+    def of(cls, everything: Packed) -> "AgentNames":
+        scene = everything.index[everything.scene]
+        order = np.argsort(scene, kind="stable")
+        return cls(scene[order], everything.agent_id[order], everything.by_agent("role")[order])
