@@ -3,10 +3,16 @@
 from jaxeval.data.records import CONTEXT, SPLIT, DatasetRecord, ProtocolRecord
 from jaxeval.registry import deferred
 
+DATASET = DatasetRecord(
+    "av1",
+    "Argoverse 1",
+    deferred("jaxeval.av1.scenes:read"),
+    (SPLIT, CONTEXT),
+    is_streamed=True,
+    file_names=("*.csv",),
+)
 RECORDS = (
-    DatasetRecord(
-        "av1", "Argoverse 1", deferred("jaxeval.av1.scenes:read"), (SPLIT, CONTEXT), is_streamed=True
-    ),
+    DATASET,
     ProtocolRecord(
         "av1",
         "Argoverse 1's leaderboard",

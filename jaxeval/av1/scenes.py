@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxeval.av1 import sequences
+from jaxeval.av1.records import DATASET
 from jaxeval.av1.sequences import CITIES, DT, OBS_LEN, PRED_LEN, PRESENT, sequence_id
 from jaxeval.data.discovery import Found, named, search
 from jaxeval.data.parallel import in_threads
-from jaxeval.data.readers.file_names import data_names
 from jaxeval.data.scenarios import Window, to_scenes
 from jaxeval.data.scenes import Info, Role, Scenes, Source
 from jaxeval.data.tables.parquet import arrow
@@ -70,7 +70,7 @@ def split_folders(data: Path) -> dict[str, Path]:
 
 def sequence_files(data: Path) -> Found:
     """`data` itself, or the csv files under it, in order of number."""
-    files = search(data, "av1", named(*data_names("av1")))
+    files = search(data, "av1", named(*DATASET.file_patterns))
     if not files:
         raise InputError(f"{data} holds no .csv file: give the unpacked folder of an Argoverse 1 split")
     files.others = [path for path in files.others if not _TERMS(path.lower())]

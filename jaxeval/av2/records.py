@@ -15,6 +15,7 @@ RECORDS = (
         read_submission=deferred("jaxeval.av2.submissions:read_predictions"),
         check_submission=deferred("jaxeval.av2.submissions:check_upload"),
         is_streamed=True,
+        file_names=("scenario_*.parquet", "log_map_archive_*.json"),
     ),
     ProtocolRecord(
         "av2", "Argoverse 2's focal agent", {"metrics": (*_METRICS, "ade_at_min_fde"), "top_k": (6, 1)}

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 import jaxeval
+from jaxeval import registry
 from jaxeval.cli import destinations, options
-from jaxeval.data.readers.file_names import PREDICTION_NAMES, data_names
+from jaxeval.data.records import DatasetRecord
 from jaxeval.errors import InputError, require
 from jaxeval.files import holds_prepared_data, real_path
 
@@ -28,6 +29,7 @@ _FILE_FLAGS = {
     "per_agent": "Write each agent's ids and results to this .parquet or .csv file.",
     "html": "Write one self-contained page with the table, charts and the worst scenes.",
 }
+_PREDICTION_NAMES = ("*.ndjson",)
 _REPORT_SUFFIXES = (".json", ".md", ".tex", ".html", ".htm")
 _BOOTSTRAP_FLAGS = ("confidence", "resamples", "resample_by")
 
@@ -51,7 +53,7 @@ def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> 
     given = {name: path for name in _FILE_FLAGS if (path := values[name].value)}
     if given:
         predictions = values.predictions if "predictions" in values else None
-        models = [destinations.Input(path, PREDICTION_NAMES) for path in (*inputs, predictions) if path]
+        models = [destinations.Input(path, _PREDICTION_NAMES) for path in (*inputs, predictions) if path]
         lists = [destinations.Input(path) for path in (values.ids, values.labels) if path]
         destinations.check(given, [*_data_inputs(values), *models, *lists])
     if values.html:
@@ -101,7 +103,7 @@ def needs_per_agent(values: flags.FlagValues) -> bool:
 def _data_inputs(values: flags.FlagValues) -> list[destinations.Input]:
     if values.data and holds_prepared_data(real_path(values.data)):
         return [destinations.Input(values.data)]
-    names = data_names(values.dataset) if values.dataset else ()
+    names = registry.get(DatasetRecord, values.dataset).file_patterns if values.dataset else ()
     if values.data:
         return [destinations.Input(values.data, names, _REPORT_SUFFIXES, values.dataset or "")]
     if not names:

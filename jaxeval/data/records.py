@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from jaxeval.data.scenes import Info, Source
     from jaxeval.data.store.dataset import Dataset
 
+TEXT_TABLE_NAMES = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.tab")
+PARQUET_NAMES = ("*.parquet", "*.pq")
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 NEIGHBOUR_METRIC = "neighbour_collisions"  # the one metric that reads unscored agents
 # The loaders whose order of rows can stand in for ids. Each has windows of the same name.
 ROW_ORDERS = ("social_gan",)
@@ -48,6 +51,9 @@ class DatasetRecord:
             benchmark's server would refuse.
         resampling: The unit of its confidence intervals.
         is_streamed: Its scenes are read a few at a time, so that reading can stop after the first ones.
+        file_names: Shell patterns for the lower-case names that `read` takes from a folder, so that no result
+            is written under one. They hold at any depth, or from the folder down if they start with "/".
+            The default is any table.
     """
 
     kind: ClassVar[str] = "data set"
@@ -61,6 +67,12 @@ class DatasetRecord:
     check_submission: Callable[[Path, "Dataset", str], None] | None = None
     resampling: Resampling = Resampling.TRACK
     is_streamed: bool = False
+    file_names: tuple[str, ...] = (*TEXT_TABLE_NAMES, *PARQUET_NAMES)
+
+    @property
+    def file_patterns(self) -> tuple[str, ...]:
+        """`file_names`, plain and compressed."""
+        return tuple(name + suffix for name in self.file_names for suffix in ("", *COMPRESSED_SUFFIXES))
 
     @property
     def option_names(self) -> list[str]:

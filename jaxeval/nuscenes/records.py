@@ -3,6 +3,8 @@
 from jaxeval.data.records import MAPS, DatasetRecord, Option, ProtocolRecord, Resampling
 from jaxeval.registry import deferred
 
+_TABLES = "attribute calibrated_sensor category ego_pose instance log map sample* scene sensor visibility"
+
 RECORDS = (
     DatasetRecord(
         "nuscenes",
@@ -12,6 +14,13 @@ RECORDS = (
         read_submission=deferred("jaxeval.nuscenes.submissions:read_predictions"),
         check_submission=deferred("jaxeval.nuscenes.submissions:check_upload"),
         resampling=Resampling.AGENT,
+        file_names=(
+            "ground_truth.json",
+            "prediction_scenes.json",
+            "expansion/boston-*.json",
+            "expansion/singapore-*.json",
+            *(f"v1.0-*/{table}.json" for table in _TABLES.split()),
+        ),
     ),
     ProtocolRecord(
         "nuscenes",

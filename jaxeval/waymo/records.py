@@ -22,6 +22,7 @@ RECORDS = (
         read_submission=deferred("jaxeval.waymo.files.submissions:read_predictions"),
         check_submission=deferred("jaxeval.waymo.files.submissions:check_upload"),
         is_streamed=True,
+        file_names=("*tfrecord*",),
     ),
     _challenge("waymo", "Waymo's motion challenge", joint_form="waymo_interaction"),
     _challenge("waymo_interaction", "Waymo's interaction challenge"),

@@ -1,6 +1,15 @@
 """The pedestrian data sets and the user's own tracks, with their protocols."""
 
-from jaxeval.data.records import SEED, SPLIT, DatasetRecord, Option, ProtocolRecord, Resampling
+from jaxeval.data.records import (
+    PARQUET_NAMES,
+    SEED,
+    SPLIT,
+    TEXT_TABLE_NAMES,
+    DatasetRecord,
+    Option,
+    ProtocolRecord,
+    Resampling,
+)
 from jaxeval.registry import deferred
 
 _LENGTHS = (
@@ -13,26 +22,32 @@ _WINDOWS = (
 )
 _EVERY = Option("every", int, "Keep every n-th sample time.")
 _UNIT = Option("unit", str, "The unit of the files' positions, such as m, cm, mm, ft or px.")
+_ETH_UCY_FILES = ("biwi_*.txt", "crowds_*.txt", "students*.txt", "uni_examples*.txt")
+_LCAS_FILES = ("*.ndjson", "lcas*.csv")
+# Deeper down, a text file is read only if it has the columns of tracks, which results lack.
+_TRACK_FILES = (*(f"{top}/{name}" for top in ("", "/tracks") for name in TEXT_TABLE_NAMES), *PARQUET_NAMES)
 
 
-def _windowed(name: str, summary: str, *options: Option) -> DatasetRecord:
-    return DatasetRecord(name, summary, deferred(f"jaxeval.data.readers.{name}:read"), (*_WINDOWS, *options))
+def _windowed(name: str, summary: str, file_names: tuple[str, ...], *options: Option) -> DatasetRecord:
+    read = deferred(f"jaxeval.data.readers.{name}:read")
+    return DatasetRecord(name, summary, read, (*_WINDOWS, *options), file_names=file_names)
 
 
 RECORDS = (
-    _windowed("simulated", "a seeded crowd", SEED, Option("frames", int, "Frames to simulate.")),
+    _windowed("simulated", "a seeded crowd", (), SEED, Option("frames", int, "Frames to simulate.")),
     _windowed(
         "eth_ucy",
         "ETH/UCY in four columns",
+        _ETH_UCY_FILES,
         SPLIT,
         Option("test_scene", str, "The set that a fold leaves out, such as zara1."),
         _UNIT,
     ),
-    _windowed("pedestrians", "ETH/UCY with L-CAS", _UNIT),
-    _windowed("eth_original", "ETH at its true rate", _UNIT),
-    _windowed("ucy_original", "UCY's splines", _EVERY, _UNIT),
-    _windowed("lcas", "L-CAS", SPLIT, _UNIT),
-    _windowed("sdd", "Stanford Drone", _EVERY),
+    _windowed("pedestrians", "ETH/UCY with L-CAS", (*_ETH_UCY_FILES, *_LCAS_FILES), _UNIT),
+    _windowed("eth_original", "ETH at its true rate", ("obsmat.txt",), _UNIT),
+    _windowed("ucy_original", "UCY's splines", ("*.vsp",), _EVERY, _UNIT),
+    _windowed("lcas", "L-CAS", _LCAS_FILES, SPLIT, _UNIT),
+    _windowed("sdd", "Stanford Drone", ("annotations.txt",), _EVERY),
     DatasetRecord(
         "trajnetpp",
         "TrajNet++",
@@ -41,10 +56,12 @@ RECORDS = (
         read_submission=deferred("jaxeval.data.trajnetpp:read_predictions"),
         check_submission=deferred("jaxeval.data.predictions.ndjson:check_upload"),
         resampling=Resampling.TRACK_IN_FILE,
+        file_names=("*.ndjson",),
     ),
     _windowed(
         "tracks",
         "your own table",
+        _TRACK_FILES,
         Option("dt", float, "Seconds between consecutive samples."),
         _EVERY,
         Option("columns", str, "Which column is which, such as frame=t,id=track,x=0,y=1."),

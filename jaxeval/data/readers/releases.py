@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxeval.data.discovery import Found, named, search
 from jaxeval.data.recording import Recording
+from jaxeval.data.records import COMPRESSED_SUFFIXES
 from jaxeval.data.tables.clock import check_fixed_rate
 from jaxeval.data.tables.table import Table
-from jaxeval.data.tables.text_files import COMPRESSED_SUFFIXES, unpacked_name
+from jaxeval.data.tables.text_files import unpacked_name
 from jaxeval.data.tables.time_grid import recordings_of
 from jaxeval.errors import InputError
 

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from jaxeval.data.discovery import is_document, search
 from jaxeval.data.readers.releases import NamedFiles, name_files
+from jaxeval.data.records import TEXT_TABLE_NAMES
 from jaxeval.data.tables.columns import Chosen, Schema
 from jaxeval.data.tables.sources import check_format, is_parquet
 from jaxeval.data.tables.text_files import open_text, unpacked_name
 from jaxeval.data.tables.text_layout import MAX_LINE_CHARACTERS, starts_a_table
 from jaxeval.errors import InputError
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".tab")
+_TABLE_SUFFIXES = tuple(name.removeprefix("*") for name in TEXT_TABLE_NAMES)
 _OTHER_SUFFIXES = (".json", ".ndjson", ".jsonl", ".npy", ".npz", ".tar", ".xml", ".yaml", ".yml", ".bak", "~")
 
 

@@ -6,6 +6,7 @@ from jaxeval.data.scenes import ragged_range
 from jaxeval.data.store.arrays import StoredArray
 
 CHARACTERS, SPANS = "text.characters", "text.spans"
+_HASH_BASE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class TextTable:
@@ -16,7 +17,7 @@ class TextTable:
 
     def add(self, texts: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The texts' numbers, and the rows to append to the table's two arrays."""
-        distinct, codes = np.unique(np.asarray(texts, str), return_inverse=True)
+        distinct, codes = _distinct(np.ascontiguousarray(texts, str))
         lengths = np.strings.str_len(distinct).astype(np.int64)
         points = distinct.view(np.uint32).reshape(len(distinct), -1)
         starts = self._characters + np.cumsum(lengths) - lengths
@@ -27,6 +28,18 @@ class TextTable:
         codes = (codes + self._texts).astype(np.int32)
         self._texts, self._characters = self._texts + len(distinct), self._characters + int(lengths.sum())
         return codes, rows
+
+
+def _distinct(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct texts in any order, and each one's index. Hashes sort several times faster than text."""
+    points = texts.view(np.uint32).reshape(len(texts), -1)
+    hashes = points @ np.cumprod(np.full(points.shape[1], _HASH_BASE))
+    values, codes = np.unique(hashes, return_inverse=True)
+    example = np.empty(len(values), np.intp)
+    example[codes] = np.arange(len(texts))
+    if np.array_equal(points.take(example.take(codes), axis=0), points):
+        return texts[example], codes
+    return np.unique(texts, return_inverse=True)  # two texts share a hash
 
 
 def texts_of(codes: np.ndarray, characters: StoredArray, spans: StoredArray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Writes prepared data: each array's rows end to end, in a folder for each bucket of agent counts."""
 
 import dataclasses
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +35,11 @@ _VISIBLE = {*Observed._fields, "asked", "recording", "frame", "origin"}
 
 def write_store(source: Source, folder: Path) -> None:
     """Streams the source into an empty folder. The manifest comes last, so a part never opens."""
-    writer = _Writer(source, folder)
-    with progress_bar(f"Preparing {source.info.dataset}", source.scene_count) as advance:
+    with (
+        ThreadPoolExecutor(1) as hasher,
+        progress_bar(f"Preparing {source.info.dataset}", source.scene_count) as advance,
+    ):
+        writer = _Writer(source, folder, hasher)
         for chunk in source.chunks:
             if len(chunk.agent_count):
                 writer.add(chunk)
@@ -44,8 +48,9 @@ def write_store(source: Source, folder: Path) -> None:
 
 
 class _Writer:
-    def __init__(self, source: Source, folder: Path) -> None:
-        self._info, self._folder, self._scenes = source.info, folder, 0
+    def __init__(self, source: Source, folder: Path, hasher: Executor) -> None:
+        """`hasher` takes the digests of a chunk while it is written."""
+        self._info, self._folder, self._hasher, self._scenes = source.info, folder, hasher, 0
         self._files: dict[str, ArrayWriter] = {}
         self._declared: dict[str, Declared] = {}
         self._texts, self._digests = TextTable(), Digests(source.shared)
@@ -57,7 +62,7 @@ class _Writer:
         place = scene_name(chunk.recording[fullest], chunk.frame[fullest])
         check_limit(int(chunk.agent_count[fullest]), MAX_AGENTS, f"agents in {place}")
         chunk, heading = _completed(chunk, self._info)
-        self._digests.update(chunk)
+        hashed = self._hasher.submit(self._digests.update, chunk)
         axes = _by_axis(chunk, heading, self._info, first_index=self._scenes)
         widths = bucket_width(chunk.agent_count)
         for axis, part in axes.items():
@@ -70,6 +75,7 @@ class _Writer:
                     share = array if len(rows) == len(array) else array.take(rows, axis=0)
                     self._append(bucket_folder(width), name, axis, share, _is_text(part.arrays[name]))
         self._scenes += len(widths)
+        hashed.result()
 
     def finish(self, notes: tuple[str, ...]) -> None:
         if not self._scenes:

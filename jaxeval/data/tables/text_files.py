@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TextIO
 
+from jaxeval.data.records import COMPRESSED_SUFFIXES
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
 MAX_FILE_BYTES = 16 * 2**30
 MAX_PACKED_LINE_BYTES = 2**24
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 _BUFFER_BYTES = 2**20
 
 

@@ -14,6 +14,7 @@ import pytest
 import jaxeval
 from jaxeval.data.catalogue import prepare_source
 from jaxeval.data.readers import simulated
+from jaxeval.data.store import texts
 from jaxeval.data.windows import windowed
 
 
@@ -215,3 +216,11 @@ def test_a_long_id_takes_room_only_where_it_stands(tmp_path):
         return sum(path.stat().st_size for path in data.path.rglob("*.npy"))
 
     assert stored_bytes("é" * 256) < 1.01 * stored_bytes("p0")
+
+
+def test_texts_that_share_a_hash_stay_apart(monkeypatch):
+    names = np.array(["ab", "ba", "ab", "", "Zo\u00eb"])
+    for base in (texts._HASH_BASE, np.uint64(1)):
+        monkeypatch.setattr(texts, "_HASH_BASE", base)
+        distinct, codes = texts._distinct(names)
+        assert (len(distinct), distinct[codes].tolist()) == (4, names.tolist())
