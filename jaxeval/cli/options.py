@@ -25,7 +25,9 @@ _EXTRA_METRICS = {
 
 
 def define_scoring(values: flags.FlagValues) -> None:
-    metrics = "More metrics: kde_nll, collision_rate, off_road, expected_error, gaussian_nll, laplace_nll."
+    metrics = (
+        "More metrics: kde_nll, collision_rate, off_road, rmse, expected_error, gaussian_nll, laplace_nll."
+    )
     flags.DEFINE_list("metrics", [], metrics, values)
     flags.DEFINE_spaceseplist(
         "rules", [], 'Changes to the protocol, such as "miss_threshold_m=1 top_k=1,3".', flag_values=values

@@ -5,11 +5,12 @@ import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxeval.metrics.displacement import is_miss
-from jaxeval.metrics.distance import squared_distance
-from jaxeval.metrics.masked import Masked, expectation, take_along
+from jaxeval.metrics.distance import distance, squared_distance
+from jaxeval.metrics.masked import Masked, expectation, take_along, take_path
 from jaxeval.metrics.reduction import fused_sum
 from jaxeval.protocols.measures import LENGTH, Metric, measure
 from jaxeval.protocols.rules import Rules
@@ -49,6 +50,25 @@ def mse(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(squares / jnp.maximum(top.errors.paths.steps, 1)),)
 
 
+@measure(
+    Metric(
+        "RMSE@{time}s",
+        LENGTH,
+        "root mean square distance at {time} s, of the most probable mode, or the first if none is ranked",
+        is_root_mean_square=True,
+    ),
+    at_steps=True,
+)
+def rmse(top: Top) -> tuple[Masked, ...]:
+    """Each agent's distance, which the tally squares."""
+    errors, inputs = top.errors, top.errors.inputs
+    mode = errors.counted.argmax(axis=-1) if inputs.probs is None else errors.ranking[..., 0]
+    steps = np.array(errors.rules.marked_steps(inputs.pred.shape[-2])) - 1
+    points = take_path(inputs.pred[..., steps, :], jnp.broadcast_to(mode, errors.scored.shape))
+    distances = jnp.where(errors.broken[..., None], jnp.nan, distance(points, inputs.target[..., steps, :]))
+    return tuple(Masked.where(errors.valid[..., step], distances[..., n]) for n, step in enumerate(steps))
+
+
 def _min_ade(top: Top) -> Array:
     return top.ade.min(axis=-1) if top.errors.rules.ade_mode == "independent" else top.at_best(top.ade)
 
@@ -71,9 +91,9 @@ def ade_at_min_fde(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(top.at_best(top.ade)),)
 
 
-def _missed(top: Top, distance: Array) -> Array:
+def _missed(top: Top, error: Array) -> Array:
     rules = top.errors.rules
-    return is_miss(distance, rules.miss_threshold_m, rules.miss_inclusive).astype(distance.dtype)
+    return is_miss(error, rules.miss_threshold_m, rules.miss_inclusive).astype(error.dtype)
 
 
 @measure(Metric("MR_{k}", "", "1 if each of {modes} is {missed}"))

@@ -28,6 +28,7 @@ class Metric:
     hides_modes: bool = False
     shared_by_scene: bool = False
     is_final_error: bool = False
+    is_root_mean_square: bool = False
 
     def column(self, words: dict[str, str], k: int, horizon: int | None) -> Column:
         """For the best of `k` modes, over the first `horizon` steps or else all of them."""
@@ -41,6 +42,7 @@ class Metric:
             hides_modes=self.hides_modes,
             shared_by_scene=self.shared_by_scene,
             is_final_error=self.is_final_error and not horizon,
+            is_root_mean_square=self.is_root_mean_square,
         )
 
 
@@ -56,6 +58,7 @@ class Measure:
         needs: An optional input, without which a preset does not report it.
         samples: It reads the modes as samples, so more than `max_modes` are welcome.
         pairs: It compares agents with each other.
+        at_steps: Its one metric is reported at each of `Rules.marked_steps`, which `{time}` names.
     """
 
     compute: Callable[[Top], tuple[Masked | Array, ...]]
@@ -65,6 +68,7 @@ class Measure:
     needs: str | None = None
     samples: bool = False
     pairs: bool = False
+    at_steps: bool = False
 
 
 MEASURES: dict[str, Measure] = {}

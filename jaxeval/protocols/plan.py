@@ -80,11 +80,20 @@ def _tasks(rules: Rules, modes: int, steps: int) -> tuple[_Task, ...]:
         for k in depths:
             words = phrases(rules) | {"k": str(k), "modes": _name_modes(k, modes)}
             for measure in (MEASURES[name] for name in rules.metrics):
-                if measure.applies(rules, k, modes) and ("{k}" in measure.metrics[0].key or k == max(depths)):
-                    columns = tuple(m.column(words, k, horizon if suffix else None) for m in measure.metrics)
-                    tasks.append(
-                        _Task(measure, horizon, k, columns, measure.counter and measure.counter + suffix)
-                    )
+                is_due = "{k}" in measure.metrics[0].key or k == max(depths)
+                if not is_due or not measure.applies(rules, k, modes) or (measure.at_steps and suffix):
+                    continue
+                wordings = (
+                    [words | {"time": f"{n * rules.dt:.4g}"} for n in rules.marked_steps(steps)]
+                    if measure.at_steps
+                    else [words]
+                )
+                columns = tuple(
+                    m.column(own, k, horizon if suffix else None) for m in measure.metrics for own in wordings
+                )
+                tasks.append(
+                    _Task(measure, horizon, k, columns, measure.counter and measure.counter + suffix)
+                )
     if not tasks:
         raise InputError(f"none of the metrics {', '.join(rules.metrics)} applies to {modes} modes")
     return tuple(tasks)

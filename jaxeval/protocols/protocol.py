@@ -16,17 +16,14 @@ from jaxeval.data.records import ProtocolRecord
 from jaxeval.errors import InputError
 from jaxeval.metrics.displacement import ModeMask, Modes, Path, StepMask
 from jaxeval.metrics.heading import Angles
-from jaxeval.metrics.inputs import (
-    as_mask,
-    broadcasting,
-    on_host,
-)
+from jaxeval.metrics.inputs import as_mask, broadcasting, on_host
 from jaxeval.metrics.likelihood import Probs
 from jaxeval.metrics.off_road import Area
 from jaxeval.protocols import plan
 from jaxeval.protocols.arguments import Labels, checked_groups, checked_inputs
 from jaxeval.protocols.large_batches import in_blocks
 from jaxeval.protocols.measures import MEASURES, reads_map
+from jaxeval.protocols.ragged import in_common_shape
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Inputs
 from jaxeval.protocols.tally import INVALID_PROBS, INVALID_SCALES, OWN_WORLDS, REFUSALS, Measurements, Tally
@@ -134,7 +131,10 @@ class Protocol(Rules):
             scene=scene,
             max_agents=max_agents,
         )
-        tally = _tally(self, inputs, checked_groups(self, groups, inputs.target.shape[:-2]))
+        labels = checked_groups(self, groups, inputs.target.shape[:-2])
+        if not isinstance(pred, Array):  # JAX's own arrays may be sharded, and their users keep shapes fixed
+            inputs, labels = in_common_shape(self, inputs, labels)
+        tally = _tally(self, inputs, labels)
         self._refuse_values(inputs, tally.counts.low, tally.layout.counters, tally.counter)
         return tally
 

@@ -10,6 +10,8 @@ from jaxeval import registry
 from jaxeval.data.records import ProtocolRecord
 from jaxeval.errors import InputError
 
+_ON_THE_SECOND = 0.2  # of a step, so that a dt such as 0.0333 or 1 / 29.97 has its seconds too
+
 
 @dataclasses.dataclass(frozen=True)
 class Rules:
@@ -74,6 +76,13 @@ class Rules:
     def depths(self, modes: int) -> tuple[int, ...]:
         """Each k that is reported for a forecast of this many modes."""
         return self.top_k or (min(modes, self.max_modes or modes),)
+
+    def marked_steps(self, steps: int) -> tuple[int, ...]:
+        """The `horizons`, or else the steps that end on a whole second, and the last. They count from 1."""
+        whole = (
+            n for n in range(1, steps) if abs(n * self.dt - round(n * self.dt)) < self.dt * _ON_THE_SECOND
+        )
+        return tuple(sorted({*(self.horizons or whole), steps}))
 
 
 def _normalised(name: str, kind: Any, value: Any) -> Any:

@@ -136,7 +136,10 @@ class Tally:
         scene_rows = measured.scenes.counted_once(in_row, scored)
         members = {"agents": in_row, "scenes": scene_rows}
 
-        metrics = [(measured.metrics[column.key], members[column.over]) for column in layout.columns]
+        metrics = [
+            (_summand(column, measured.metrics[column.key]), members[column.over])
+            for column in layout.columns
+        ]
         flags = [(metric.valid, rows) for metric, rows in metrics] + [
             (scene_rows[0], scene_rows),
             (scored, in_row),
@@ -197,6 +200,8 @@ class Tally:
         total, count = sums.total().sum(stacked), counts.total().sum(stacked)
         with np.errstate(invalid="ignore"):
             mean = total / count[:, : layout.means]
+        roots = [index for index, column in enumerate(layout.columns) if column.is_root_mean_square]
+        mean[:, roots] = np.sqrt(mean[:, roots])
         names = [
             *(column.key for column in layout.columns),
             *range(layout.curve_steps + 2),
@@ -257,6 +262,10 @@ def _register_with_flax() -> None:
 @jax.jit
 def _merge(left: Tally, right: Tally) -> Tally:
     return Tally(left.sums.plus(right.sums), left.counts.plus(right.counts), left.layout)
+
+
+def _summand(column: Column, metric: Masked) -> Masked:
+    return Masked(metric.value**2, metric.valid) if column.is_root_mean_square else metric
 
 
 def _totals(entries: list[tuple[Array, Array]], convert: Callable[[Array], Array]) -> Array:

@@ -33,6 +33,7 @@ class Column:
             models with the same number of modes.
         shared_by_scene: It is a mean over agents, but of a value that a scene's agents share.
         is_final_error: It is a distance at the last predicted step.
+        is_root_mean_square: It is the root of the mean of the squares of the agents' values.
         higher_is_better: As for a precision, and unlike an error.
         is_headline: A paper's table on this benchmark prints it, or the user asked for it.
         counter: The counter of what its definition leaves out, which is no fault of the model's.
@@ -48,6 +49,7 @@ class Column:
     hides_modes: bool = False
     shared_by_scene: bool = False
     is_final_error: bool = False
+    is_root_mean_square: bool = False
     higher_is_better: bool = False
     is_headline: bool = False
     counter: str | None = None

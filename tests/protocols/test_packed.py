@@ -16,7 +16,16 @@ from tests.reference import random_case
 
 SCENES, AGENTS, MODES, STEPS = 11, 5, 6, 9
 WORLDS = jaxeval.protocol("av2_multi_agent")
-EXTRAS = ("kde_nll", "collision_rate", "expected_error", "gaussian_nll", "laplace_nll", "heading", "brier")
+EXTRAS = (
+    "kde_nll",
+    "collision_rate",
+    "expected_error",
+    "gaussian_nll",
+    "laplace_nll",
+    "heading",
+    "brier",
+    "rmse",
+)
 PROTOCOLS = {name: jaxeval.protocol(name) for name in presets()} | {
     "extras": jaxeval.protocol("eth_ucy", collision_threshold_m=1).with_metrics(*EXTRAS),
     "horizons": WORLDS.replace(top_k=4, horizons=5, final_step="required", brier_mode="joint_minimum"),
