@@ -13,6 +13,7 @@ from jaxeval.data.origins import scene_origins
 from jaxeval.data.parallel import in_threads
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Info, Role, Scenes, ragged_range, scene_name
+from jaxeval.data.tables.table import EXACT
 from jaxeval.kinematics import backward_differences
 from jaxeval.limits import MAX_AGENTS, check_limit
 
@@ -46,9 +47,11 @@ class SharedForm(NamedTuple):
 
     @classmethod
     def of(cls, recordings: Sequence[Recording], agent_type: AgentType) -> "SharedForm":
+        frames = np.concatenate([recording.frame_label(recording.frame[-1:]) for recording in recordings])
         return cls(
             np.array([recording.name for recording in recordings]).dtype,
-            np.result_type(*{recording.frame_label(recording.frame[:0]).dtype for recording in recordings}),
+            # Tables of predictions hold their times as floats, and must find scenes named by nanoseconds.
+            np.dtype(float) if np.abs(frames).max(initial=0) >= EXACT else frames.dtype,
             np.result_type(*{recording.agent_names.dtype for recording in recordings}),
             any(recording.heading is not None for recording in recordings),
             any(recording.size is not None for recording in recordings),

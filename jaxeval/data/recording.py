@@ -92,12 +92,13 @@ class Recording:
         Without `stride`, it is the commonest step between an agent's frames. Tracks need not share a
         phase, and one that changes phase is broken there. With `id_names`, `agent_id` indexes them.
         """
-        usable = np.abs(position) < MAX_COORDINATE
-        if heading is not None:
-            usable[:, 0] &= ~np.isinf(heading)
-        if not usable.all():
+        is_bounded = position.min(initial=0) > -MAX_COORDINATE and position.max(initial=0) < MAX_COORDINATE
+        if not is_bounded or (heading is not None and np.isinf(heading).any()):
+            usable = (np.abs(position) < MAX_COORDINATE).all(axis=1) & ~np.isinf(
+                0 if heading is None else heading
+            )
             raise InputError(
-                f"{where(int(usable.all(axis=1).argmin()))}: a position or heading is not a finite number "
+                f"{where(int(usable.argmin()))}: a position or heading is not a finite number "
                 f"below {MAX_COORDINATE:g}"
             )
         if id_names is not None and len(id_names) <= len(agent_id):

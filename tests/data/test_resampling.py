@@ -162,7 +162,7 @@ def test_angles_turn_the_short_way():
         ("time", lambda n: n / 10, {}, 2.8),
         ("time", lambda n: 1.7e9 + n / 10, {"dt": 0.4}, 1.7e9 + 2.8),
         ("timestamp_ms", lambda n: 100 * n + 7, {}, 2807),
-        ("stamp", lambda n: 1_700_000_000_123_456_789 + 10**8 * n, {}, 1_700_000_002_923_456_789),
+        ("stamp", lambda n: 1_700_000_000_123_456_789 + 10**8 * n, {}, 1_700_000_002_923_456_789.0),
         ("t", lambda n: 100 * n, {"dt": 0.1}, 2800),
         ("frame", lambda n: 3 * n + 1, {"dt": 0.1}, 85),
     ],

@@ -7,6 +7,7 @@ import jaxeval
 from jaxeval import InputError
 from jaxeval.cli.main import main
 from jaxeval.data.agent_types import AgentType
+from jaxeval.data.prediction_files import read_predictions
 from jaxeval.data.readers.eth_ucy import CHECKSUMS, TEST_RECORDINGS
 from tests.data.helpers import agents_of, as_text, walk, write
 
@@ -138,6 +139,33 @@ def test_a_time_in_nanoseconds_is_printed_as_written(tmp_path, late, fault, comm
     for data in (path, dict(zip(("time", "id", "x", "y"), np.array(rows).T, strict=True))):
         with pytest.raises(InputError, match=fault.format(rows[-1][0])):
             jaxeval.prepare("tracks", data)
+
+
+@pytest.mark.parametrize("resample", [None, 0.1])
+def test_a_table_of_predictions_finds_scenes_by_their_nanoseconds(tmp_path, resample):
+    times = (1_700_000_000_123_456_789 + 10**8 * np.arange(200)).tolist()
+    path = saved(tmp_path, [(time, 1, f, 0) for f, time in enumerate(times)], "time,id,x,y")
+    data = jaxeval.prepare("tracks", path, obs_len=2, pred_len=1, resample=resample)
+    rows = [(times[f], 1, 1, f + 1, 0) for f in range(1, 199)]
+    file = write(tmp_path / "forecasts.csv", as_text(rows, "time,id,step,x,y"))
+    assert jaxeval.evaluate(read_predictions(file, data), data).rows["all"].metrics["ADE"] == 0
+
+
+def test_jitter_with_dropped_frames_keeps_its_holes():
+    random = np.random.default_rng(0)
+    even, kept = np.tile(np.arange(400) / 10, (4, 1)), random.random(1600) > 0.05
+    tables = (walkers(even), walkers(even + random.uniform(-0.02, 0.02, even.shape)))
+    one, other = (jaxeval.prepare("tracks", {name: t[name][kept] for name in t}) for t in tables)
+    assert one.hash == other.hash
+
+
+@pytest.mark.parametrize("options", [{}, {"resample": 0.4}, {"windows": "sliding"}])
+def test_a_recording_may_have_no_rows_in_a_split(tmp_path, options):
+    rows = [("long", *row) for row in walk(1, range(20))] + [("short", 0, 1, 0, 0), ("lost", 0, 1, "", "")]
+    rows = [*rows, *(("long", f, 2, f, 0) for f in range(400))]
+    path = saved(tmp_path, rows, "scene,frame,id,x,y")
+    data = jaxeval.prepare("tracks", path, dt=0.4, split="val", by_recording=True, **options)
+    assert data.info.rows == ("long",)
 
 
 def test_predictions_for_other_windows_name_the_flag():
