@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxeval.data.predictions.value import RANKS
 from jaxeval.data.store.batch import ArrayT, Observed
 from jaxeval.errors import InputError
-from jaxeval.metrics.inputs import as_array
+from jaxeval.metrics.inputs import as_array, check_shape
 
 
 class Forecast(NamedTuple, Generic[ArrayT]):
@@ -56,7 +57,9 @@ def as_forecast(output: object, agents: tuple[int, ...], steps: int, stride: int
 
     `agents` is (scenes, agents). The output may hold only every `stride`-th of the steps.
     """
-    positions, probs, headings, mode_valid, scales, slots = map(as_array, fields_of(output))
+    fields = fields_of(output)
+    positions = as_array(fields.positions)
+    probs, headings, mode_valid, scales, slots = (a if a is None else as_array(a) for a in fields[1:])
     if slots is not None and (slots.ndim != 2 or len(slots) != agents[0] or slots.dtype.kind not in "iu"):
         raise InputError(f"slots must be integers of shape ({agents[0]}, N), not {slots.dtype} {slots.shape}")
     shape, given = positions.shape, agents if slots is None else slots.shape
@@ -75,6 +78,8 @@ def as_forecast(output: object, agents: tuple[int, ...], steps: int, stride: int
     if probs is not None and probs.shape == (agents[0], positions.shape[2]):
         probs = probs[:, None].repeat(given[1], axis=1)
     forecast = Forecast(positions, probs, headings, mode_valid, scales)
+    for name, array in forecast.by_agent().items():
+        check_shape(name, array, positions.shape[: RANKS[name] + 1], f"positions of shape {positions.shape}")
     return forecast if slots is None else _in_their_slots(forecast, slots, agents[1])
 
 
@@ -87,8 +92,6 @@ def _in_their_slots(forecast: Forecast, slots: jax.Array | np.ndarray, agents: i
     placed = {}
     for name, array in forecast.by_agent().items():
         if array is not None:
-            if array.shape[:2] != slots.shape:
-                raise InputError(f"{name} has shape {array.shape}, and slots has shape {slots.shape}")
             placed[name] = xp.asarray(array)[np.arange(len(slots))[:, None], entry]
     positions = xp.where(has_slot[..., None, None, None], placed.pop("positions"), np.inf)
     return Forecast(positions, **placed)

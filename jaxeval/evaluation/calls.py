@@ -23,7 +23,7 @@ from jaxeval.forecast import Forecast, Predictor, as_forecast, fields_of
 from jaxeval.scoring.interface import Needs
 
 _LIBRARIES = (os.path.dirname(jax.__file__) + os.sep, os.path.dirname(__file__) + os.sep, contextlib.__file__)
-_MAY_NEED_MAPS = ". observed.map is None unless the data is prepared with --maps or maps=True"
+_MAY_NEED_MAPS = ". observed.map is None unless the data has lanes and is prepared with --maps or maps=True"
 SceneShape = tuple[tuple[int, ...], ...]
 
 
@@ -51,14 +51,9 @@ class Request(NamedTuple):
 
     def checked(self, output: object, observed: Observed) -> Forecast:
         forecast = as_forecast(output, observed.valid.shape[:2], self.steps, self.needs.stride)
-        mode_valid = forecast.mode_valid
-        if (
-            self.needs.neighbours
-            and mode_valid is not None
-            and mode_valid.shape[:2] == observed.valid.shape[:2]
-        ):
+        if self.needs.neighbours and (mode_valid := forecast.mode_valid) is not None:
             # As in the file that `predict` would give, only a neighbour with a velocity has a forecast.
-            tracked = observed.to_predict | observed.valid[..., -2:].all(axis=-1)
+            tracked = observed.valid[..., -2:].all(axis=-1) | observed.to_predict
             return forecast._replace(mode_valid=mode_valid.astype(bool) & tracked[..., None])
         return forecast
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.evaluation.forecaster import Forecaster
 
-_BATCH_POINTS = 2**21  # predicted points a device gets at once: 16 MB
+BATCH_POINTS = 2**21  # predicted points a device gets at once: 16 MB
 _MODEL_SLOTS = 2**11  # and agents, where a model's activations may be far larger than its output
 _POINTS_PER_COMPILE = 2**25  # scoring this much padding takes about as long as one more compile
+_T = TypeVar("_T")
 
 
 def planned_batches(
@@ -24,7 +26,7 @@ def planned_batches(
     widths, points = data.widths, forecaster.modes * data.info.pred_len
     padding = sum((max(widths) - width) * scenes for width, scenes in widths.items()) * max(points, 128)
     one_shape = forecaster.cheap and padding <= _POINTS_PER_COMPILE * (len(widths) - 1)
-    slots = devices * max(1, min(_BATCH_POINTS // points, 2**15 if forecaster.cheap else _MODEL_SLOTS))
+    slots = devices * max(1, min(BATCH_POINTS // points, 2**15 if forecaster.cheap else _MODEL_SLOTS))
     scenes = 1 << (max(1, len(data) // shard[1]) - 1).bit_length()
     if size is not None and size < scenes:
         # Only a power of two can be halved all the way down to what fits.
@@ -32,7 +34,7 @@ def planned_batches(
     return data.batches(scenes, shard=shard, max_agent_slots=slots, one_shape=one_shape, multiple_of=devices)
 
 
-def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+def read_ahead(batches: Iterator[_T]) -> Iterator[_T]:
     """Each batch, while the next is read on a thread."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, batches, None)

@@ -18,6 +18,7 @@ from jaxeval.data.predictions.rows import MatchedPredictions
 from jaxeval.data.predictions.value import Predictions
 from jaxeval.data.store.batch import Batch, Observed
 from jaxeval.data.store.dataset import Dataset
+from jaxeval.data.store.packed import PackedBatch
 from jaxeval.errors import InputError
 from jaxeval.evaluation.calls import (
     Request,
@@ -35,6 +36,7 @@ from jaxeval.limits import MAX_MODES, check_limit
 from jaxeval.scoring.interface import Needs
 
 _COMPILED = "compiled by JAX"
+_PROBED_SCENES = 16
 Apply = Callable[..., Forecast]
 
 
@@ -47,7 +49,7 @@ class Method(NamedTuple):
         shared: Arrays that every scene reads, such as a model's weights.
     """
 
-    inputs: Callable[[Batch], SceneInputs | Forecast]
+    inputs: Callable[..., SceneInputs | Forecast]
     apply: Apply
     shared: object = None
 
@@ -56,7 +58,9 @@ class Method(NamedTuple):
         return self.apply is not _given
 
     def finish(self, inputs: SceneInputs | Forecast) -> Forecast:
-        return _applied(self.apply, self.shared, inputs) if self.compiled else typing.cast(Forecast, inputs)
+        if not self.compiled:
+            return typing.cast(Forecast, inputs)
+        return _applied(self.apply, *jax.device_put((self.shared, inputs)))
 
     def forecast(self, batch: Batch) -> Forecast:
         """As NumPy arrays."""
@@ -70,11 +74,13 @@ class Forecaster(typing.Protocol):
         modes: K.
         cheap: Padding costs it next to nothing.
         way: How the predictor has been run so far, and why; empty for a file.
+        packed: Its method for a `PackedBatch`, if it needs no scene's structure.
     """
 
     modes: int
     cheap: bool
     way: str
+    packed: Method | None
 
     def method(self, batch: Batch) -> Method: ...
 
@@ -83,16 +89,20 @@ def forecaster(model: Predictor | Predictions, data: Dataset, *, seed: int, need
     if isinstance(model, Predictions):
         matched = MatchedPredictions(model, data, neighbours=needs.neighbours, stride=needs.stride)
         method = Method(lambda batch: Forecast(**matched.for_batch(batch)), _given)
-        return _Fixed(method, model.positions.shape[1], way="")
-    steps, probe = data.info.pred_len, next(data.batches(1, one_shape=True))
-    if not probe.observed.valid.any():
+        packed = Method(lambda batch: Forecast(**matched.for_packed(batch)), _given)
+        return _Fixed(method, model.positions.shape[1], "", packed)
+    steps, short_seed = data.info.pred_len, np.uint32(seed % 2**32)
+    if not data.packed(data.scored_counts()[0][:_PROBED_SCENES]).by_agent("valid").any():
         raise InputError(
             f"the {data.info.dataset} data holds no history for a predictor: score a file instead"
         )
-    short_seed = np.uint32(seed % 2**32)
     for baseline, modes in BASELINE_MODES.items():
         if model is baseline:
-            return _Fixed(Method(SceneInputs.of, _Baseline(baseline, steps), short_seed), modes, _COMPILED)
+            method = Method(SceneInputs.of, _Baseline(baseline, steps), short_seed)
+            # A sample depends on its scene's key, so only a baseline with one mode ignores scenes.
+            alone = Method(_histories, _AgentByAgent(baseline, steps)) if modes == 1 else None
+            return _Fixed(method, modes, _COMPILED, alone)
+    probe = next(data.select(future=False).batches(1, one_shape=True))
     source = _UsersPredictor(model, Request(steps, needs), short_seed, probe)
     check_limit(source.modes, MAX_MODES, "modes from the predictor")
     return source
@@ -105,6 +115,7 @@ class _Fixed:
     only: Method
     modes: int
     way: str
+    packed: Method | None
     cheap: bool = True
 
     def method(self, batch: Batch) -> Method:
@@ -125,6 +136,19 @@ class _Baseline:
         return over_scenes(one_scene, seed, inputs)
 
 
+def _histories(batch: PackedBatch) -> SceneInputs:
+    return SceneInputs(Observed(batch.by_agent("position"), None, None, batch.by_agent("valid")), batch.scene)
+
+
+@dataclasses.dataclass(frozen=True)
+class _AgentByAgent:
+    predictor: Callable[..., jax.Array]
+    steps: int
+
+    def __call__(self, shared: None, inputs: SceneInputs) -> Forecast:
+        return Forecast(self.predictor(inputs.observed, self.steps)[:, None])
+
+
 class _UsersPredictor:
     """Compiled for each shape until a trace shows that it cannot be, and from then on called on the host."""
 
@@ -134,6 +158,7 @@ class _UsersPredictor:
         self._predictor, self._request, self._seed = predictor, request, seed
         self._tracer, self._traced = Tracer(predictor, request, seed), dict[SceneShape, Method]()
         self._host: Method | None = None
+        self.packed: Method | None = None
         try:
             trace = self._tracer.first(probe.observed)
             self.modes, self.cheap, self.way = trace.modes, is_cheap(trace, SceneInputs.of(probe)), _COMPILED
@@ -167,6 +192,9 @@ class _UsersPredictor:
 
 def _given(shared: None, forecast: Forecast) -> Forecast:
     return forecast
+
+
+GIVEN = Method(lambda forecast: forecast, _given)  # for forecasts that are made already
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -83,6 +83,8 @@ class Run:
         with _naming(row):
             if wants_maps and not data.has_maps:
                 raise InputError("the model needs maps: prepare the raw files with --maps or maps=True")
+            if wants_maps and not data.has_polylines:
+                raise InputError(f"the model needs maps, and {data.info.dataset} has only its drivable area")
             check_expectations(model, data.info)
             source = forecaster(model, data, seed=self._seed, needs=needs)
         return Part(row, model, data, source)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from jaxeval.data.store.batch import Batch
 from jaxeval.forecast import Forecast
 from jaxeval.results.report import Report
 
@@ -39,6 +38,7 @@ class Needs(NamedTuple):
         neighbours: It reads forecasts for unscored agents.
         maps: It reads the maps.
         stride: It reads every n-th step alone, so a forecast may hold just those.
+        packs: It also takes a `PackedBatch`, and then `[N]` stands for `[S, A]` everywhere.
     """
 
     multi_agent: bool = False
@@ -47,6 +47,7 @@ class Needs(NamedTuple):
     neighbours: bool = False
     maps: bool = False
     stride: int = 1
+    packs: bool = False
 
 
 class Scorer(typing.Protocol):
@@ -55,8 +56,8 @@ class Scorer(typing.Protocol):
     @property
     def needs(self) -> Needs: ...
 
-    def inputs(self, batch: Batch) -> Tree:
-        """The `[S, ...]` arrays that `score` needs."""
+    def inputs(self, batch: Any) -> Tree:
+        """The `[S, ...]` arrays that `score` needs, from a `Batch`."""
 
     def empty(self, modes: int) -> Tree:
         """The identity of `Scores.additive`."""

@@ -12,9 +12,9 @@ from jaxeval.data.predictions.value import SAME_PROBABILITY
 from jaxeval.data.records import NEIGHBOUR_METRIC
 from jaxeval.data.scenes import Info
 from jaxeval.data.store.batch import Batch
+from jaxeval.data.store.packed import PackedBatch
 from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast
-from jaxeval.metrics.inputs import check_shape
 from jaxeval.metrics.masked import take_along
 from jaxeval.protocols import plan
 from jaxeval.protocols.measures import MEASURES
@@ -58,47 +58,53 @@ class ProtocolScorer:
     @property
     def needs(self) -> Needs:
         joint, neighbours = self.protocol.joint, NEIGHBOUR_METRIC in self.protocol.metrics
+        compares_agents = any(MEASURES[name].pairs for name in self.protocol.metrics)
         return Needs(
             multi_agent=joint,
             joint=joint,
             context=neighbours,
             neighbours=neighbours,
             maps=self.protocol.reads_map,
+            packs=not (joint or neighbours or compares_agents or self.protocol.reads_map),
         )
 
-    def inputs(self, batch: Batch) -> dict[str, Tree]:
-        if self.needs.maps and batch.drivable is None:
-            raise InputError(_NO_POLYGONS)
-        row = np.repeat(batch.row[:, None], batch.scored.shape[1], axis=1)
-        labels = {_ROW: row, **batch.groups}
-        return {
+    def inputs(self, batch: Batch | PackedBatch) -> dict[str, Tree]:
+        inputs: dict[str, Tree] = {
             "target": batch.target,
             "valid": batch.valid,
             "last_position": np.ascontiguousarray(batch.last_position),
             "target_headings": batch.target_heading,
-            "target_valid": batch.target_valid if self.needs.context else None,
-            "tracked": batch.tracked if self.needs.context else None,
-            "drivable": batch.drivable if self.needs.maps else None,
-            "groups": {name: labels[name] for name, _ in self.protocol.slices},
         }
+        if isinstance(batch, PackedBatch):
+            row, inputs["scene"] = batch.row[batch.scene], batch.scene
+        else:
+            row = np.repeat(batch.row[:, None], batch.scored.shape[1], axis=1)
+            if self.needs.context:
+                inputs |= {"target_valid": batch.target_valid, "tracked": batch.tracked}
+            if self.needs.maps:
+                if batch.drivable is None:
+                    raise InputError(_NO_POLYGONS)
+                inputs["drivable"] = batch.drivable
+        labels = {_ROW: row, **batch.groups}
+        return inputs | {"groups": {name: labels[name] for name, _ in self.protocol.slices}}
 
     def empty(self, modes: int) -> Tally:
         return self.protocol.empty(modes=modes, steps=self.steps)
 
     def score(self, forecast: Forecast, inputs: dict[str, Tree]) -> Scores:
         arrays = {**inputs, **forecast.by_agent()}
-        pred, groups, tracked = (arrays.pop(name) for name in ("positions", "groups", "tracked"))
-        for name in ("probs", "mode_valid") if self.protocol.joint else ("mode_valid",):
-            check_shape(name, arrays[name], pred.shape[:3], f"positions of shape {pred.shape}")
+        pred, groups = arrays.pop("positions"), arrays.pop("groups")
         if self.needs.context:
-            pred, arrays["mode_valid"] = _with_neighbours(forecast, tracked, inputs["valid"].any(axis=-1))
+            scored = inputs["valid"].any(axis=-1)
+            pred, arrays["mode_valid"] = _with_neighbours(forecast, arrays.pop("tracked"), scored)
         for name in ("probs", "mode_valid") if self.protocol.joint else ():
             arrays[name] = _per_world(arrays[name], inputs["valid"].any(axis=-1))
         measured = self.protocol.measure(pred, **arrays)
         per_agent = {}
         for key, metric in measured.metrics.items():
             value = jnp.where(metric.valid, metric.value, jnp.nan)
-            per_agent[key] = jnp.broadcast_to(value.reshape(len(value), -1), measured.scored.shape)
+            is_by_scene = value.ndim < measured.scored.ndim
+            per_agent[key] = jnp.broadcast_to(value[:, None] if is_by_scene else value, measured.scored.shape)
         shared = " and be the same for all of a scene's agents" if self.protocol.joint else ""
         faults = {
             "has a forecast that is not finite": measured.counters[NON_FINITE],
@@ -107,14 +113,13 @@ class ProtocolScorer:
             ],
         }
         if forecast.scales is not None:
-            unsound = ~(forecast.scales >= 0).all(axis=-1) & inputs["valid"][:, :, None]
+            unsound = ~(forecast.scales >= 0).all(axis=-1) & inputs["valid"][..., None, :]
             if forecast.mode_valid is not None:
                 unsound &= forecast.mode_valid.astype(bool)[..., None]
             fault = "has scales that are negative or NaN: give standard deviations, not their logarithms"
-            faults[fault] = unsound.any(axis=(2, 3))
-        return Scores(
-            Tally.of(plan.layout(self.protocol, *pred.shape[2:4]), measured, groups), None, faults, per_agent
-        )
+            faults[fault] = unsound.any(axis=(-2, -1))
+        layout = plan.layout(self.protocol, *pred.shape[-3:-1])
+        return Scores(Tally.of(layout, measured, groups), None, faults, per_agent)
 
     def report(self, additive: Tally, samples: Sequence[None]) -> tuple[Report, int]:
         report = additive.report()

@@ -12,7 +12,7 @@ from jaxeval.data.predictions.value import Predictions, numbered_alike
 from jaxeval.data.scenes import ragged_range, scene_name
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
-from jaxeval.data.store.packed import Packed
+from jaxeval.data.store.packed import PackedBatch
 from jaxeval.errors import InputError
 
 _PACK_AGENTS = 2**17
@@ -93,7 +93,7 @@ class MatchedPredictions:
         place = scene_name(self.scenes.recording[self.scene[agent]], self.scenes.frame[self.scene[agent]])
         return f"agent {self.agents.agent_id[agent]} of {place}"
 
-    def for_packed(self, packed: Packed) -> dict[str, np.ndarray]:
+    def for_packed(self, packed: PackedBatch) -> dict[str, np.ndarray]:
         """The fields of a `Forecast` for scored agents end to end, recentred in float64."""
         return self._gathered(ragged_range(self._first_agent[packed.index], packed.counts), packed.size)
 
@@ -200,11 +200,11 @@ def _scenes_and_agents(data: Dataset, *, context: bool) -> tuple[Scenes, Agents]
     )
 
 
-def _scenes_in(packed: Packed) -> Scenes:
+def _scenes_in(packed: PackedBatch) -> Scenes:
     return Scenes(packed.index, packed.recording, packed.frame, packed.counts)
 
 
-def _agents_in(packed: Packed, dt: float) -> Agents:
+def _agents_in(packed: PackedBatch, dt: float) -> Agents:
     position, seen = _complex(packed.last_position).copy(), packed.at_present("valid", 2)
     step = _complex(packed.at_present("velocity"))[:, 0] * np.float32(dt)
     heading = packed.at_present("heading")[:, 0].copy()

@@ -28,7 +28,7 @@ from jaxeval.data.store.manifest import (
     read_fields,
 )
 from jaxeval.data.store.migrations import OLDER_FORMATS
-from jaxeval.data.store.packed import Packed
+from jaxeval.data.store.packed import PackedBatch
 from jaxeval.data.store.parts import agent_slots, at_places, most_of, where
 from jaxeval.data.store.reader import BatchShape, Part, StoreReader
 from jaxeval.data.store.writer import write_store
@@ -114,6 +114,11 @@ class Dataset:
     def has_maps(self) -> bool:
         """Whether the data was prepared with maps."""
         return "maps" in self._store.manifest.digests
+
+    @property
+    def has_polylines(self) -> bool:
+        """Whether a predictor gets `observed.map`. Some data sets have only their drivable area."""
+        return bool(self._store.map_axes)
 
     @property
     def whole(self) -> "Dataset":
@@ -266,10 +271,10 @@ class Dataset:
         )
         return index, counts
 
-    def packed(self, indices: np.ndarray, *, size: int | None = None, context: bool = False) -> Packed:
+    def packed(self, indices: np.ndarray, *, size: int | None = None, context: bool = False) -> PackedBatch:
         """The scored agents of these scenes end to end, padded to `size`. `context` adds the others."""
         least_role = Role.CONTEXT if context else self._role
-        packed = Packed(self._store, self._store.parts_of(indices), self._role, least_role, size)
+        packed = PackedBatch(self._store, self._store.parts_of(indices), self._role, least_role, size)
         if self._labellings:
             packed.groups = self._groups(packed)
         return packed
@@ -310,11 +315,11 @@ class Dataset:
         self.info = dataclasses.replace(self.info, slices=slices, notes=notes)
         self._labellings = (*self._labellings, found)
 
-    def _everything(self) -> Packed:
+    def _everything(self) -> PackedBatch:
         """Every agent that some protocol scores, in this view or not."""
-        return Packed(self._store, self.whole._parts, Role.SECONDARY, Role.SECONDARY, None)
+        return PackedBatch(self._store, self.whole._parts, Role.SECONDARY, Role.SECONDARY, None)
 
-    def _groups(self, scenes: Batch | Packed) -> dict[str, np.ndarray]:
+    def _groups(self, scenes: Batch | PackedBatch) -> dict[str, np.ndarray]:
         groups = dict(scenes.groups)
         for labelling in self._labellings:
             groups |= labelling.groups(scenes.index, scenes.scored, self._role)

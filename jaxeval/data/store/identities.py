@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxeval.data.store.packed import Packed
+from jaxeval.data.store.packed import PackedBatch
 
 
 class SceneNames(NamedTuple):
@@ -14,7 +14,7 @@ class SceneNames(NamedTuple):
     frame: np.ndarray
 
     @classmethod
-    def of(cls, everything: Packed) -> "SceneNames":
+    def of(cls, everything: PackedBatch) -> "SceneNames":
         order = np.argsort(everything.index)
         return cls(everything.recording[order], everything.frame[order])
 
@@ -27,7 +27,7 @@ class AgentNames(NamedTuple):
     role: np.ndarray
 
     @classmethod
-    def of(cls, everything: Packed) -> "AgentNames":
+    def of(cls, everything: PackedBatch) -> "AgentNames":
         scene = everything.index[everything.scene]
         order = np.argsort(scene, kind="stable")
         return cls(scene[order], everything.agent_id[order], everything.by_agent("role")[order])

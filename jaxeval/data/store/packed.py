@@ -12,7 +12,7 @@ from jaxeval.data.store.manifest import AGENT, GROUP
 from jaxeval.data.store.reader import Part, StoreReader, kept_rows
 
 
-class Packed:
+class PackedBatch:
     """The N agents of S scenes, followed by padding up to `size`. Each array is read when it is first used.
 
     The arrays are named as in a `Batch`, with `[size]` in place of `[S, A]`.

@@ -1,0 +1,65 @@
+"""`evaluate` gives the same results whether it scores packed agents or padded scenes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxeval
+from jaxeval import baselines
+from jaxeval.evaluation import loop, steps
+
+
+@pytest.fixture(scope="module")
+def data():
+    return jaxeval.prepare("simulated", frames=45, windows="partial")
+
+
+def with_every_field(observed, steps, key):
+    positions = baselines.constant_velocity(observed, steps)[:, :, None]
+    positions += jax.random.normal(key, (*observed.valid.shape[:2], 3, steps, 2))
+    probs = jax.nn.softmax(positions[..., 0, 0])
+    return jaxeval.Forecast(positions, probs, headings=positions[..., 1], scales=jnp.exp(0.1 * positions))
+
+
+def on_the_host(observed, steps, key):
+    return np.asarray(observed.position)[:, :, -1:] + np.linspace(0, 1, 2 * steps).reshape(steps, 2)
+
+
+MODELS = {
+    "baseline": lambda data: "linear",
+    "compiled": lambda data: with_every_field,
+    "host": lambda data: on_the_host,
+    "file": lambda data: jaxeval.predict(with_every_field, data),
+}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_packed_agents_score_as_padded_scenes(data, kind, monkeypatch):
+    model = MODELS[kind](data)
+    options = {"metrics": ["laplace_nll"] if kind in ("compiled", "file") else [], "per_agent": True}
+    packed = jaxeval.evaluate(model, data, batch_size=3, **options)
+    monkeypatch.setattr(loop, "packs", lambda part, scorer: False)
+    monkeypatch.setattr(loop, "packed_steps", None)
+    padded = jaxeval.evaluate(model, data, **options)
+    ours, theirs = packed.rows["all"], padded.rows["all"]
+    assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-5)
+    assert (ours.scenes, ours.agents, ours.counts) == (theirs.scenes, theirs.agents, theirs.counts)
+    assert list(packed.per_agent) == list(padded.per_agent)
+    for key, values in padded.per_agent.items():
+        if values.dtype.kind == "f":
+            np.testing.assert_allclose(packed.per_agent[key], values, rtol=1e-4, atol=1e-4, err_msg=key)
+        else:
+            np.testing.assert_array_equal(packed.per_agent[key], values, err_msg=key)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_runs_take_each_scene_once_and_fit_their_step(seed):
+    random = np.random.default_rng(seed)
+    counts = random.integers(1, random.integers(2, 40), random.integers(1, 90))
+    size = steps._step_size(*map(int, (counts.sum(), random.integers(1, 300), counts.max())))
+    taken = int(random.integers(0, size + 1))
+    runs = list(steps._runs(counts, size, taken))
+    assert [scene for run in runs for scene in range(len(counts))[run]] == list(range(len(counts)))
+    assert counts[runs[0]].sum() <= size - taken
+    assert all(0 < counts[run].sum() <= size for run in runs[1:])
