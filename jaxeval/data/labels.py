@@ -11,7 +11,7 @@ from jaxeval.data.label_tables import LABEL, label_tables
 from jaxeval.data.scenes import Info, Role, ragged_range
 from jaxeval.data.store.identities import AgentNames, SceneNames
 from jaxeval.data.subsets import FIRST
-from jaxeval.data.tables.table import Table
+from jaxeval.data.tables.table import Labels, Table, folded
 from jaxeval.errors import InputError
 
 MAX_LABELS = 256  # each is a row of the report, which every batch adds to
@@ -43,7 +43,7 @@ class Labelling:
     @classmethod
     def of(cls, labels: object, info: Info, scenes: SceneNames, agents: AgentNames) -> "Labelling":
         slices, codes, notes = dict[str, tuple[str, ...]](), dict[str, np.ndarray](), list[str]()
-        for table in label_tables(labels):
+        for table in map(_without_case, label_tables(labels)):
             row, is_used = _rows_for(table, scenes, agents, must_match=FIRST not in info.options)
             columns = [field.removeprefix(LABEL) for field in table.labels if field.startswith(LABEL)]
             for name in columns:
@@ -51,10 +51,12 @@ class Labelling:
                     raise InputError(
                         f"{table.source}: the results already have a column {name!r}. Rename yours"
                     )
-                slices[name], codes[name] = _coded(table, name, row)
+                names, code = _coded(table, name, row)
+                if names:
+                    slices[name], codes[name] = names, code
                 if sum(map(len, slices.values())) > MAX_LABELS:
                     raise InputError(
-                        f"{table.source}: with the {len(slices[name]):,} values of {name!r} there are more "
+                        f"{table.source}: with the {len(names):,} values of {name!r} there are more "
                         f"than {MAX_LABELS} labels. Put its values in bins, or leave the column out"
                     )
             notes.append(_note(table, columns, is_used))
@@ -76,6 +78,17 @@ class Labelling:
         for name, group in groups.items():
             group[scored] = codes[name][agents]
         return groups
+
+
+def _without_case(table: Table) -> Table:
+    """Labels that differ only in letter case become the first of their spellings."""
+    labels = dict(table.labels)
+    for field, (codes, names) in table.labels.items():
+        if field.startswith(LABEL) and names.dtype.kind == "U":
+            first: dict[str, int] = {}
+            merged = [first.setdefault(folded(name), code) for code, name in enumerate(names.tolist())]
+            labels[field] = Labels(np.array(merged)[codes], names)
+    return dataclasses.replace(table, labels=labels)
 
 
 def _rows_for(

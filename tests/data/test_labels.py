@@ -80,6 +80,11 @@ def test_refusals(data, labels, message):
         jaxeval.evaluate(CV, data, labels=labels, per_agent=True)
 
 
+def test_letter_case_and_empty_columns_make_no_slices(data):
+    columns = {"recording": ["n", "w", "w"], "weather": ["Rain", "rain", "Rain"], "remark": ["", None, ""]}
+    assert data.select(labels=columns).info.slices == {"weather": ("Rain",)}
+
+
 def test_a_predictor_sees_no_label(data):
     plain, labelled = (next(view.batches(4)).observed for view in (data, data.select(labels=WEATHER)))
     jax.tree.map(np.testing.assert_array_equal, plain, labelled)

@@ -9,6 +9,7 @@ import pytest
 import jaxeval
 from jaxeval import InputError
 from jaxeval.cli.main import main
+from jaxeval.data import trajnetpp
 from jaxeval.data.catalogue import prepare_source
 from jaxeval.data.recording import Recording
 from jaxeval.data.windows import windowed
@@ -78,6 +79,7 @@ def test_files_of_ids(data, tmp_path, text):
     [
         ({"ids": ["w", "east"]}, "no recording or scenario 'east'"),
         ({"ids": "ids.txt"}, "no such file"),
+        ({"ids": 7}, "no recording or scenario '7'"),
         ({"ids": []}, "names no recording"),
         ({"first": 0}, "1 or more"),
         ({"rows": ["west"], "ids": ["n"]}, "none of these ids"),
@@ -134,7 +136,9 @@ def test_reading_a_driving_split_stops_early(real_data):
     assert [row.agents for row in rows] == [3, 3, 1]
 
 
-def test_a_trajnetpp_submission_serves_a_subset(real_data):
+def test_a_trajnetpp_submission_serves_a_subset(real_data, tmp_path):
     data = jaxeval.prepare("trajnetpp", real_data / "trajnetpp/biwi_hotel.ndjson", first=20)
     predictions = jaxeval.read_predictions(real_data / "trajnetpp/hotel_cv.ndjson", data)
     assert jaxeval.evaluate(predictions, data).rows["all"].agents == 20
+    trajnetpp.write_predictions(tmp_path / "part.ndjson", predictions, data)
+    assert len(set(jaxeval.read_predictions(tmp_path / "part.ndjson", data).recording)) == 20
