@@ -3,11 +3,11 @@ from . import baselines as baselines
 from . import losses as losses
 from . import nuscenes as nuscenes
 from . import waymo as waymo
-from .comparison.compare import Comparison as Comparison
 from .comparison.compare import compare as compare
 from .comparison.compare import intervals as intervals
 from .comparison.exports import write_per_agent as write_per_agent
 from .comparison.exports import write_table as write_table
+from .comparison.result import Comparison as Comparison
 from .data.agent_types import AgentType as AgentType
 from .data.catalogue import prepare as prepare
 from .data.frames import to_agent_frame as to_agent_frame

@@ -37,11 +37,18 @@ class Resampled:
         variance: `[M]` the squared standard error.
         shifts: `[M, B]` how far each resample moves the statistic.
         variances: `[M, B]` the squared standard error as each resample would estimate it.
+        run_noise: `[M]` the part of `variance` that is each training run's own, if there are several.
     """
 
     variance: np.ndarray
     shifts: np.ndarray
     variances: np.ndarray
+    run_noise: np.ndarray
+
+    @classmethod
+    def of_errors(cls, variance: np.ndarray, errors: np.ndarray, run_noise: np.ndarray) -> "Resampled":
+        """From `[M, B]` draws that already allow for the doubt in the standard error."""
+        return cls(variance, errors, np.broadcast_to(variance[:, None], errors.shape), run_noise)
 
     @classmethod
     def average(cls, parts: Sequence["Resampled"]) -> "Resampled":
@@ -51,7 +58,14 @@ class Resampled:
             np.sum([part.variance for part in parts], axis=0) / count**2,
             np.sum([part.shifts for part in parts], axis=0) / count,
             np.sum([part.variances for part in parts], axis=0) / count**2,
+            np.sum([part.run_noise for part in parts], axis=0) / count**2,
         )
+
+    def errors(self) -> np.ndarray:
+        """`[M, B]` draws of the statistic's error."""
+        variance = self.variance[:, None]
+        floor = np.maximum(_LEAST_ERROR_RATIO**2 * variance, _TINY)
+        return self.shifts * np.sqrt(variance / np.maximum(self.variances, floor))
 
     def test(self, values: np.ndarray, confidence: float) -> np.ndarray:
         """`[3, M]` the intervals' low and high ends, and two-sided p-values for a true value of 0.
@@ -59,9 +73,7 @@ class Resampled:
         Each end is the further of the symmetric and the equal-tailed interval's: the first holds up under
         unequal units, the second under skew. An interval leaves out 0 just when p <= 1 - confidence.
         """
-        variance, values, resamples = self.variance[:, None], values[:, None], self.shifts.shape[1]
-        floor = np.maximum(_LEAST_ERROR_RATIO**2 * variance, _TINY)
-        errors = np.sort(self.shifts * np.sqrt(variance / np.maximum(self.variances, floor)), axis=1)
+        errors, values, resamples = np.sort(self.errors(), axis=1), values[:, None], self.shifts.shape[1]
         outside = int((1 - confidence) * (1 + resamples) + 1e-9)
         reach = np.sort(np.abs(errors), axis=1)[:, -outside]
         low = values[:, 0] - np.maximum(reach, errors[:, -(outside // 2)])
@@ -72,24 +84,35 @@ class Resampled:
         return np.stack([low, high, np.where(np.isnan(low), np.nan, p)])
 
 
-def resample(parts: np.ndarray, resamples: int, random: np.random.Generator) -> Resampled:
+def variance_of(parts: np.ndarray) -> np.ndarray:
+    """`[...]` the jackknife's squared standard error, from `[..., 2, U]` `contributions`."""
+    return (_jackknife_weights(parts[..., 1, :]) * parts[..., 0, :] ** 2).sum(axis=-1)
+
+
+def _jackknife_weights(share: np.ndarray) -> np.ndarray:
+    """A large unit pulls the mean toward itself, and so hides part of its residual."""
+    units = max(share.shape[-1], 1)
+    return (units - 1) / units / (1 - share) ** 2
+
+
+def resample(
+    parts: np.ndarray, run_noise: np.ndarray, resamples: int, random: np.random.Generator
+) -> Resampled:
     """Draws U of the U units with replacement, the same ones for each of `[M, 2, U]` `contributions`."""
     statistics, _, units = parts.shape
     if units < MIN_UNITS:
-        return Resampled(np.full(statistics, np.nan), *np.full((2, statistics, resamples), np.nan))
+        unknown = np.full((statistics, resamples), np.nan)
+        return Resampled.of_errors(unknown[:, 0], unknown, run_noise)
     residual, share = parts.swapaxes(0, 1)
-    # The jackknife's weights: a large unit pulls the mean toward itself, and so hides part of its residual.
-    weight = (units - 1) / units / (1 - share) ** 2
+    weight = _jackknife_weights(share)
     terms = np.concatenate(
         [residual, share, weight * residual**2, weight * residual * share, weight * share**2]
     )
-    variance = (weight * residual**2).sum(axis=1)
     residual, share, squares, products, share_squares = np.split(_resampled_sums(terms, resamples, random), 5)
     share = np.maximum(share, _TINY)
     shifts = residual / share
-    return Resampled(
-        variance, shifts, (squares - shifts * (2 * products - shifts * share_squares)) / share**2
-    )
+    variances = (squares - shifts * (2 * products - shifts * share_squares)) / share**2
+    return Resampled(variance_of(parts), shifts, variances, run_noise)
 
 
 def _resampled_sums(terms: np.ndarray, resamples: int, random: np.random.Generator) -> np.ndarray:

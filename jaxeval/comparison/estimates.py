@@ -1,6 +1,7 @@
 """Rebuilds each number of a results table from its units, and resamples it."""
 
 import dataclasses
+import itertools
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxeval.comparison.bootstrap import Resampled, contributions, resample
-from jaxeval.comparison.units import UNITS, Units, per_agent_of
+from jaxeval.comparison.bootstrap import Resampled, contributions, resample, variance_of
+from jaxeval.comparison.recomputed import Recomputed, from_shifts
+from jaxeval.comparison.runs import with_training_luck
+from jaxeval.comparison.units import RECORDINGS, UNITS, Units, per_agent_of
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 from jaxeval.results.report import Column, Members, Report
+from jaxeval.results.tables import PairedTest
 
 MAX_RESAMPLES = 100_000
 _ROUNDING = 1e-5  # float32 results that are closer than this, relatively, are the same
@@ -71,6 +75,10 @@ class Difference(Estimate):
     p: float
     significant: bool
 
+    @property
+    def test(self) -> PairedTest:
+        return PairedTest(self.p, self.significant)
+
 
 class Statistic(NamedTuple):
     """A model's metric, or its difference from a reference model's."""
@@ -79,19 +87,54 @@ class Statistic(NamedTuple):
     column: Column
     reference: str | None = None
 
+    @property
+    def models(self) -> tuple[str, ...]:
+        return (self.model,) if self.reference is None else (self.model, self.reference)
+
+
+class _Drawn(NamedTuple):
+    """Some statistics of one row, resampled over `units` units of one `kind`."""
+
+    row: str
+    statistics: Sequence[Statistic]
+    resampled: Resampled
+    units: int
+    kind: str
+
 
 def estimates(
     reports: Mapping[str, Report], statistics: Sequence[Statistic], bootstrap: Bootstrap
 ) -> Iterator[tuple[str, Statistic, Estimate]]:
     """Each statistic in each row, for reports on the same agents."""
-    first = next(iter(reports.values()))
-    units = Units(first, bootstrap.unit)
+    units = Units(_first_run(reports), bootstrap.unit)
+    means = [statistic for statistic in statistics if statistic.column.is_mean]
+    others = [statistic for statistic in statistics if not statistic.column.is_mean]
+    for drawn in itertools.chain(
+        _resample_means(reports, means, units, bootstrap), _resample_others(reports, others, units, bootstrap)
+    ):
+        results = _summarise(reports, drawn, bootstrap)
+        yield from ((drawn.row, *pair) for pair in zip(drawn.statistics, results, strict=True))
+
+
+def _first_run(reports: Mapping[str, Report]) -> Report:
+    return next(iter(reports.values())).each_run[0]
+
+
+def _row_seed(name: str, bootstrap: Bootstrap) -> list[int]:
+    """From the row's name, so that its intervals do not depend on what else is in the table."""
+    return [bootstrap.seed, zlib.crc32(name.encode(errors="replace"))]
+
+
+def _resample_means(
+    reports: Mapping[str, Report], statistics: Sequence[Statistic], units: Units, bootstrap: Bootstrap
+) -> Iterator[_Drawn]:
+    rows = _first_run(reports).rows
     # Data sets share no unit, so a mean of them is resampled within each. Slices do, and are drawn together.
-    apart = {name for row in first.rows.values() for name in row.averages if not first.rows[name].members}
+    apart = {name for row in rows.values() for name in row.averages if not rows[name].members}
     for kind in dict.fromkeys(units.kind(statistic.column) for statistic in statistics):
         chosen = [statistic for statistic in statistics if units.kind(statistic.column) == kind]
         kept: dict[str, tuple[Resampled, int]] = {}
-        for name, row in first.rows.items():
+        for name, row in rows.items():
             if row.averages and apart.issuperset(row.averages):
                 parts, counts = zip(*(kept[part] for part in row.averages), strict=True)
                 resampled, count = Resampled.average(parts), sum(counts)
@@ -99,8 +142,31 @@ def estimates(
                 resampled, count = _resample_row(reports, name, chosen, units.codes(kind), bootstrap)
             if name in apart:
                 kept[name] = resampled, count
-            results = _summarise(reports, name, chosen, resampled, bootstrap.confidence, (count, kind))
-            yield from ((name, *pair) for pair in zip(chosen, results, strict=True))
+            yield _Drawn(name, chosen, resampled, count, kind)
+
+
+def _resample_others(
+    reports: Mapping[str, Report], statistics: Sequence[Statistic], units: Units, bootstrap: Bootstrap
+) -> Iterator[_Drawn]:
+    """Figures that are no means. Their weights are on whole scenes, so the unit is the recording."""
+    if not statistics:
+        return
+    first, codes = _first_run(reports), units.codes(RECORDINGS)
+    scene = per_agent_of(first)["scene"]
+    runs = {
+        model: [Recomputed(run, scene, codes, bootstrap.resamples, bootstrap.seed) for run in report.each_run]
+        for model, report in reports.items()
+    }
+    for name in first.rows:
+        sides = [
+            [np.array([run.shifts(name, one.column.key) for run in runs[model]]) for model in one.models]
+            for one in statistics
+        ]
+        count = len(np.unique(codes[_is_member(first, name)]))
+        random = np.random.default_rng(_row_seed(name, bootstrap))
+        yield _Drawn(
+            name, statistics, from_shifts(sides, count, bootstrap.resamples, random), count, RECORDINGS
+        )
 
 
 def _resample_row(
@@ -110,13 +176,16 @@ def _resample_row(
     codes: np.ndarray,
     bootstrap: Bootstrap,
 ) -> tuple[Resampled, int]:
-    members = np.flatnonzero(_is_member(next(iter(reports.values())), name))
+    members = np.flatnonzero(_is_member(_first_run(reports), name))
     distinct, unit = np.unique(codes[members], return_inverse=True)
-    own = {
-        (model, column.key): _contributions(reports[model], name, column, members, unit, len(distinct))
-        for model, column, reference in statistics
-        if reference is None
-    }
+    own, noise = {}, {}
+    for model, column, reference in statistics:
+        if reference is None:
+            runs = reports[model].each_run
+            each = np.array([_contributions(run, name, column, members, unit, len(distinct)) for run in runs])
+            own[model, column.key] = mean = each.mean(axis=0)
+            each[:, 0] -= mean[0]
+            noise[model, column.key] = variance_of(each).mean() / (len(runs) - 1) if len(runs) > 1 else 0
     parts = []
     for model, column, reference in statistics:
         ours = own[model, column.key]
@@ -124,9 +193,9 @@ def _resample_row(
             theirs = own[reference, column.key]
             ours = np.stack([ours[0] - theirs[0], (ours[1] + theirs[1]) / 2])
         parts.append(ours)
-    # Seeded by the row's name, so that its intervals do not depend on what else is in the table.
-    random = np.random.default_rng([bootstrap.seed, zlib.crc32(name.encode(errors="replace"))])
-    return resample(np.stack(parts), bootstrap.resamples, random), len(distinct)
+    run_noise = np.array([sum(noise[model, one.column.key] for model in one.models) for one in statistics])
+    random = np.random.default_rng(_row_seed(name, bootstrap))
+    return resample(np.stack(parts), run_noise, bootstrap.resamples, random), len(distinct)
 
 
 def _members(report: Report, name: str) -> Members:
@@ -168,14 +237,23 @@ def _cells(report: Report, name: str, key: str, members: np.ndarray) -> Iterator
         yield values if part == name else np.where(_is_member(report, part)[members], values, np.nan)
 
 
-def _summarise(
-    reports: Mapping[str, Report],
-    name: str,
-    statistics: Sequence[Statistic],
-    resampled: Resampled,
-    confidence: float,
-    units: tuple[int, str],
-) -> Iterator[Estimate]:
+def _over_runs_too(reports: Mapping[str, Report], drawn: _Drawn, bootstrap: Bootstrap) -> Resampled:
+    variances, freedom = np.zeros((2, len(drawn.statistics), 2))
+    for index, statistic in enumerate(drawn.statistics):
+        for side, report in enumerate(reports[model] for model in statistic.models):
+            if report.runs:
+                variances[index, side] = report.rows[drawn.row].sd[statistic.column.key] ** 2 / len(
+                    report.runs
+                )
+                freedom[index, side] = len(report.runs) - 1
+    if not freedom.any():
+        return drawn.resampled
+    return with_training_luck(drawn.resampled, variances, freedom, [*_row_seed(drawn.row, bootstrap), 1])
+
+
+def _summarise(reports: Mapping[str, Report], drawn: _Drawn, bootstrap: Bootstrap) -> Iterator[Estimate]:
+    name, statistics, units = drawn.row, drawn.statistics, (drawn.units, drawn.kind)
+    resampled, confidence = _over_runs_too(reports, drawn, bootstrap), bootstrap.confidence
     ours, theirs = np.array(
         [
             [0 if model is None else reports[model].rows[name].metrics[column.key] for model in (own, other)]

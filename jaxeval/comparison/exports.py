@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxeval.comparison.compare import Comparison
+from jaxeval.comparison.result import Comparison
 from jaxeval.comparison.units import per_agent_of
 from jaxeval.errors import InputError, require
 from jaxeval.files import StrPath, check_writable, replacing
@@ -52,7 +52,7 @@ def reports_of(result: Report | Comparison) -> dict[str, Report]:
 def write_table(path: StrPath, result: Report | Comparison) -> None:
     """Writes a report or a comparison as .md, .tex or .csv, with its signature.
 
-    Markdown and LaTeX hold the printed tables. CSV has a line for each model, row and metric, at full
+    Markdown and LaTeX hold the printed tables, which `Comparison.showing` chooses. CSV has a line for each model, row and metric, at full
     precision.
     """
     suffix = check_table(path)
@@ -68,7 +68,12 @@ def write_per_agent(path: StrPath, result: Report | Comparison) -> None:
 
     A value that is missing is null in Parquet, which also holds the signature, and empty in CSV.
     """
-    suffix, tables = check_per_agent(path), {n: per_agent_of(r) for n, r in reports_of(result).items()}
+    suffix = check_per_agent(path)
+    tables = {
+        f"{name} (run {number})" if report.runs else name: per_agent_of(run)
+        for name, report in reports_of(result).items()
+        for number, run in enumerate(report.each_run, 1)
+    }
     dtypes = {key: values.dtype for table in tables.values() for key, values in table.items()}
 
     def chunks() -> Iterator[dict[str, np.ndarray]]:
@@ -108,12 +113,16 @@ def _records(result: Report | Comparison) -> Iterator[list[object]]:
     further: list[str] = []
     if isinstance(result, Comparison):
         further = [*_INTERVAL, *(_DIFFERENCE if result.differences else ())]
+    has_runs = any(report.runs for report in reports_of(result).values())
+    further = ["sd", "runs", *further] if has_runs else further
     yield ["model", "row", "metric", "unit", "count", "value", *further, "signature"]
     for model, report in reports_of(result).items():
         for name, row in report.shown_rows().items():
             for column in report.columns:
                 line: list[object] = [model, name, column.key, column.unit]
                 line += [row.counts[column.key], row.metrics[column.key]]
+                if has_runs:
+                    line += [row.sd.get(column.key), len(report.each_run)]
                 if isinstance(result, Comparison):
                     line += [getattr(result.intervals[model][name][column.key], field) for field in _INTERVAL]
                     if result.differences:

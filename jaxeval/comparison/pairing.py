@@ -1,7 +1,7 @@
 """Which reports may be compared, and on which metrics."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,12 @@ def groups_of(reports: Mapping[str, Report]) -> list[Group]:
     return [Group(*group) for group in groups.items()]
 
 
+def differ_in_modes(reports: Sequence[Report], column: Column) -> bool:
+    """Whether the metric chooses among more modes for some of the models than for others."""
+    most = column.best_of
+    return most is not None and len({min(report.modes or most, most) for report in reports}) > 1
+
+
 def shared_signature(reports: Mapping[str, Report]) -> str:
     """The reports' signature, less the fields in which they differ."""
     first, *others = reports.values()
@@ -66,7 +72,7 @@ def _check_fields(reports: Mapping[str, Report], ignored: tuple[str, ...]) -> No
 
 
 def check_paired(reports: Mapping[str, Report]) -> None:
-    (first_name, first), *others = reports.items()
+    (first_name, first), *others = ((name, run) for name, of in reports.items() for run in of.each_run)
     for name, report in others:
         start = f"cannot compare {first_name} with {name}"
         if list(first.rows) != list(report.rows):

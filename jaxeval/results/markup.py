@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeval.errors import printable
-from jaxeval.results.tables import Cell, Footnote, Number, ResultTable
+from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, Together, Topic
 
 _TEXT_WIDTH, _HTML_WIDTH = 140, 144  # characters
+_BOLD, _PLAIN = "\x1b[1m", "\x1b[0m"  # a terminal's codes, which no printable text holds
+_BEST = "*"
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # After a line's end, these would be read as its options.
@@ -22,27 +24,36 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "±": r"$\pm$",
 }
 
 
+class _Style(NamedTuple):
+    """How a format quotes text, and how it sets the best number and the others."""
+
+    quote: Callable[[str], str] = str
+    best: str = "{}"
+    other: str = "{}"
+
+
 class _Printed(NamedTuple):
-    """A cell as text: its value or label, then any interval and p-value."""
+    """A cell in some format: its value or label, then any interval and p-value."""
 
     main: str
     detail: str = ""
-    stands_out: bool = False
 
     @property
     def whole(self) -> str:
         return f"{self.main} {self.detail}" if self.detail else self.main
 
 
-def text(tables: Sequence[ResultTable], notes: Sequence[Footnote] = ()) -> str:
-    """Plain text. No cell is cut: a wide table continues below."""
-    blocks = [block for table in tables for block in _text_blocks(table)]
-    if notes:
-        blocks.append("\n".join(printable(note.text) for note in notes))
-    return "\n\n".join(blocks)
+def text(tables: Sequence[ResultTable], notes: Sequence[Footnote] = (), *, bold: bool = False) -> str:
+    """Plain text. No cell is cut: a wide table continues below. `bold` is for a terminal."""
+    marked = _Style(best=f"{_BOLD}{{}}{_PLAIN}{_BEST}" if bold else f"{{}}{_BEST}", other="{} ")
+    blocks = [b for table in tables for b in _text_blocks(table, marked if _has_best(table) else _Style())]
+    legend = [f"{_BEST} marks the best."] if any(map(_has_best, tables)) else []
+    lines = [*legend, *(printable(note.text) for note in notes)]
+    return "\n\n".join([*blocks, "\n".join(lines)] if lines else blocks)
 
 
 def html(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
@@ -51,19 +62,21 @@ def html(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
     for table in tables:
         for part in _html_parts(table):
             heading, *lines = zip(*part, strict=True)
-            names = "".join(f"<th class=name>{escape(cell.main)}</th>" for cell in heading[: table.labels])
-            others = "".join(f"<th>{escape(cell.main)}</th>" for cell in heading[table.labels :])
+            names = "".join(f"<th class=name>{cell.main}</th>" for cell in heading[: table.labels])
+            others = "".join(f"<th>{cell.main}</th>" for cell in heading[table.labels :])
             rows = [f"<tr>{names}{others}</tr>", *(_html_row(line, table.labels) for line in lines)]
             parts.append(f"<div class=table><table>{''.join(rows)}</table></div>")
-    small_print = "<br>".join(escape(printable(note.text)) for note in notes)
-    return "\n".join([*parts, f"<p><small>{small_print}</small></p>"])
+    verdicts = [escape(printable(note.text)) for note in notes if note.topic is Topic.VERDICT]
+    small_print = [escape(printable(note.text)) for note in notes if note.topic is not Topic.VERDICT]
+    parts += [f"<p class=verdict>{verdict}</p>" for verdict in verdicts]
+    return "\n".join([*parts, f"<p><small>{'<br>'.join(small_print)}</small></p>"])
 
 
 def markdown(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
     """Pipe tables, and the notes as a list."""
     blocks = []
     for table in tables:
-        heading, *lines = _quoted_lines(table, _markdown_text)
+        heading, *lines = _lines(table, _Style(_markdown_text, "**{}**"))
         rule = [":--" if column < table.labels else "--:" for column in range(len(heading))]
         blocks.append("\n".join(f"| {' | '.join(line)} |" for line in (heading, rule, *lines)))
     items = (f"- {_markdown_text(printable(note.text))}" for note in notes)
@@ -74,7 +87,8 @@ def latex(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
     """Plain `tabular`s that need no package. The notes and the signature follow as comments."""
     blocks = []
     for table in tables:
-        heading, *lines = (" & ".join(line) + r" \\" for line in _quoted_lines(table, _latex_text))
+        style = _Style(_latex_text, r"\textbf{{{}}}")
+        heading, *lines = (" & ".join(line) + r" \\" for line in _lines(table, style))
         alignment = "l" * table.labels + "r" * (len(table.heading) - table.labels)
         start = rf"\begin{{tabular}}{{{alignment}}}"
         blocks.append("\n".join([start, r"\hline", heading, r"\hline", *lines, r"\hline", r"\end{tabular}"]))
@@ -85,42 +99,54 @@ def latex(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
 
 def cell_text(cell: Cell) -> str:
     """One cell as plain text, for use outside a table."""
-    return _printed(cell).whole
+    return _printed(cell, _Style()).whole
 
 
-def _printed(cell: Cell) -> _Printed:
+def p_text(p: float) -> str:
+    return "p<0.001" if p < 0.001 else f"p={p:.3f}"
+
+
+def _printed(cell: Cell, style: _Style) -> _Printed:
+    if isinstance(cell, Together):
+        return _Printed(" / ".join(_printed(number, style).whole for number in cell.numbers))
     if not isinstance(cell, Number):
-        return _Printed(printable(str(cell)))
+        return _Printed(style.quote(printable(str(cell))))
     shows_plus = cell.test is not None and round(cell.value, cell.decimals) > 0
     value = f"{cell.value:{'+' if shows_plus else '-'}z.{cell.decimals}f}"
+    if cell.sd is not None:
+        value += f" ± {cell.sd:.{cell.decimals}f}"
+    value = (style.best if cell.is_best else style.other).format(style.quote(value))
     if cell.interval is None:
         return _Printed(value)
     low, high = (f"{end:.{cell.decimals}f}" for end in cell.interval)
-    if cell.test is None:
-        return _Printed(value, f"[{low}, {high}]")
-    p = "p<0.001" if cell.test.p < 0.001 else f"p={cell.test.p:.3f}"
-    return _Printed(
-        value, f"[{low}, {high}] {p}{'*' if cell.test.significant else ''}", cell.test.significant
-    )
+    test = "" if cell.test is None else f" {p_text(cell.test.p)}{'*' if cell.test.significant else ''}"
+    return _Printed(value, style.quote(f"[{low}, {high}]{test}"))
 
 
-def _columns(table: ResultTable) -> list[list[_Printed]]:
+def _has_best(table: ResultTable) -> bool:
+    cells = (cell for line in table.lines for cell in line)
+    parts = (part for cell in cells for part in (cell.numbers if isinstance(cell, Together) else [cell]))
+    return any(isinstance(part, Number) and part.is_best for part in parts)
+
+
+def _columns(table: ResultTable, style: _Style) -> list[list[_Printed]]:
     """Each column, with its heading first."""
-    return [list(map(_printed, column)) for column in zip(table.heading, *table.lines, strict=True)]
+    columns = zip(table.heading, *table.lines, strict=True)
+    return [[_printed(cell, style) for cell in column] for column in columns]
 
 
-def _quoted_lines(table: ResultTable, quote: Callable[[str], str]) -> list[list[str]]:
-    return [[quote(cell_text(cell)) for cell in line] for line in (table.heading, *table.lines)]
+def _lines(table: ResultTable, style: _Style) -> list[list[str]]:
+    return [[_printed(cell, style).whole for cell in line] for line in (table.heading, *table.lines)]
 
 
-def _text_blocks(table: ResultTable) -> list[str]:
+def _text_blocks(table: ResultTable, style: _Style) -> list[str]:
     def ruled(column: list[str]) -> list[str]:
         return [column[0], "-" * len(column[0]), *column[1:]]
 
     def beside(*columns: list[str]) -> list[str]:
         return ["  ".join(line) for line in zip(*columns, strict=True)]
 
-    columns = _columns(table)
+    columns = _columns(table, style)
     labels = ([cell.main for cell in column] for column in columns[: table.labels])
     names = ruled(beside(*(_padded(column, str.ljust) for column in labels)))
     blocks = [names]
@@ -143,29 +169,30 @@ def _text_column(column: list[_Printed]) -> list[str]:
 
 
 def _padded(texts: list[str], justify: Callable[[str, int], str]) -> list[str]:
-    width = max(map(len, texts))
-    return [justify(one, width) for one in texts]
+    widths = [len(one.replace(_BOLD, "").replace(_PLAIN, "")) for one in texts]
+    widest = max(widths)
+    return [justify(one, len(one) + widest - width) for one, width in zip(texts, widths, strict=True)]
 
 
 def _html_parts(table: ResultTable) -> list[list[list[_Printed]]]:
     """The columns in parts of about equal width that repeat the labels. A detail is a line of small print."""
-    columns = _columns(table)
-    labels, others = columns[: table.labels], columns[table.labels :]
-    taken = sum(max(len(cell.main) for cell in column) + 3 for column in labels)
+    plain = _columns(table, _Style())
+    taken = sum(max(len(cell.main) for cell in column) + 3 for column in plain[: table.labels])
     needed = sum(
-        max(len(heading.main), *(len(cell.detail) * 3 // 4 for cell in cells), 6) + 3
-        for heading, *cells in others
+        max(max(len(cell.main), len(cell.detail) * 3 // 4, 6) for cell in column) + 3
+        for column in plain[table.labels :]
     )
+    columns = _columns(table, _Style(escape, "<b>{}</b>"))
+    labels, others = columns[: table.labels], columns[table.labels :]
     count = min(math.ceil(needed / max(_HTML_WIDTH - taken, _HTML_WIDTH // 2)), len(others))
     return [labels + [others[i] for i in part] for part in np.array_split(range(len(others)), count)]
 
 
 def _html_row(line: Sequence[_Printed], labels: int) -> str:
-    cells = [f"<th class=name>{escape(cell.main)}</th>" for cell in line[:labels]]
+    cells = [f"<th class=name>{cell.main}</th>" for cell in line[:labels]]
     for cell in line[labels:]:
-        value = f"<b>{escape(cell.main)}</b>" if cell.stands_out else escape(cell.main)
-        detail = f" <small>{escape(cell.detail)}</small>" if cell.detail else ""
-        cells.append(f"<td>{value}{detail}</td>")
+        detail = f" <small>{cell.detail}</small>" if cell.detail else ""
+        cells.append(f"<td>{cell.main}{detail}</td>")
     return f"<tr{' class=first' if line[0].main else ''}>{''.join(cells)}</tr>"
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxeval.files import StrPath, replacing
 from jaxeval.results import markup
-from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, Topic
+from jaxeval.results.footnotes import footnotes_of
+from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, essential
 from jaxeval.version import __version__
 
 ALL = "all"
@@ -91,6 +92,8 @@ class Row:
         members: Who is in it, if it is a slice.
         averages: The names of the rows whose plain mean it is, if it is one. Data sets come before
             their mean.
+        sd: Each key's standard deviation, if the metrics are means over training runs. The counts are then
+            the least of any run, and the counters the most.
     """
 
     scenes: int
@@ -101,6 +104,7 @@ class Row:
     error_by_step: Sequence[float] = ()
     members: Members | None = None
     averages: tuple[str, ...] = ()
+    sd: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def average(cls, rows: Sequence["Row"], names: Sequence[str] = ()) -> "Row":
@@ -116,10 +120,13 @@ class Row:
             averages=tuple(names),
         )
 
+    def number(self, column: Column) -> Number:
+        return column.number(self.metrics[column.key])._replace(sd=self.sd.get(column.key))
+
     def numbers(self) -> dict[str, object]:
         """What `--json` writes of it."""
         names = "scenes", "agents", "metrics", "counts", "counters", "error_by_step"
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in names} | ({"sd": self.sd} if self.sd else {})
 
 
 # `[B]` values by row and key.
@@ -167,6 +174,7 @@ class Report:
         data: What was scored, if it was prepared data.
         seed: What the predictor's keys were seeded with.
         reweighable: Recomputes the metrics that are no means, if there are any.
+        runs: The reports of several training runs, if this one holds their means.
     """
 
     fields: Mapping[str, str]
@@ -180,6 +188,11 @@ class Report:
     data: ScoredData | None = None
     seed: int = 0
     reweighable: Reweighable | None = dataclasses.field(default=None, compare=False)
+    runs: Sequence["Report"] = ()
+
+    @property
+    def each_run(self) -> Sequence["Report"]:
+        return self.runs or (self,)
 
     @property
     def signature_fields(self) -> dict[str, str]:
@@ -204,6 +217,7 @@ class Report:
                 "dt": self.dt,
                 "notes": self.notes,
                 **self.extras,
+                **({"runs": [run.to_dict() for run in self.runs]} if self.runs else {}),
             }
         )
 
@@ -231,54 +245,22 @@ class Report:
     def tables(self) -> list[ResultTable]:
         """The one table."""
         lines: list[list[Cell]] = [
-            [
-                name,
-                row.scenes,
-                row.agents,
-                *(column.number(row.metrics[column.key]) for column in self.columns),
-            ]
+            [name, row.scenes, row.agents, *map(row.number, self.columns)]
             for name, row in self.shown_rows().items()
         ]
         return [ResultTable(["", "scenes", "agents", *(column.heading for column in self.columns)], lines)]
 
     def footnotes(self) -> list[Footnote]:
         """The lines under the table, the signature last."""
-        lines = []
-        for column in self.columns:
-            mean = f"; mean over {column.over}" if column.is_mean else ""
-            lines.append(Footnote(f"{column.key}: {column.meaning}{mean}.", Topic.DEFINITION, column.key))
-        if any(row.members for row in self.rows.values()) and any(c.over == "scenes" for c in self.columns):
-            whole = "In a slice, a mean over scenes takes the whole of each scene with such an agent."
-            lines.append(Footnote(whole, Topic.SLICES))
-        return [
-            *lines,
-            *self._counter_lines(),
-            *self._horizon_lines(),
-            *(Footnote(note, Topic.REMARK) for note in self.notes),
-            Footnote(f"signature: {self.signature}", Topic.SIGNATURE),
-        ]
+        return list(footnotes_of(self))
 
-    def _counter_lines(self) -> list[Footnote]:
-        counters: dict[str, list[str]] = {}
-        for name, row in self.dataset_rows().items():
-            for counter, count in row.counters.items():
-                if count:
-                    counters.setdefault(counter, []).append(f"{count} in {name}")
-        return [
-            Footnote(f"{counter.replace('_', ' ')}: {', '.join(counts)}.", Topic.COUNTER, counter)
-            for counter, counts in counters.items()
-        ]
-
-    def _horizon_lines(self) -> list[Footnote]:
-        curve = self.rows[self.main_row].error_by_step
-        if not len(curve) or self.dt is None:
-            return []
-        steps = sorted(range(len(curve), 0, -math.ceil(len(curve) / 6)))
-        errors = ", ".join(f"{curve[step - 1]:.3f} at {step * self.dt:.4g} s" for step in steps)
-        return [Footnote(f"error by horizon ({self.main_row}, best-FDE mode): {errors}.", Topic.HORIZON)]
+    def to_text(self, *, definitions: bool = False) -> str:
+        """What `print` shows. `definitions` adds each metric's, and the error by horizon."""
+        notes = self.footnotes()
+        return markup.text(self.tables(), notes if definitions else essential(notes))
 
     def __repr__(self) -> str:
-        return markup.text(self.tables(), self.footnotes())
+        return self.to_text()
 
     def _repr_html_(self) -> str:
         return markup.html(self.tables(), self.footnotes())

@@ -13,16 +13,27 @@ class PairedTest(NamedTuple):
 
 
 class Number(NamedTuple):
-    """A metric's value, with its confidence interval if it has one. With a `test`, it is a difference."""
+    """A metric's value, with its confidence interval if it has one.
+
+    With a `test` it is a difference, and with an `sd` a mean over training runs.
+    """
 
     value: float
     decimals: int
     interval: tuple[float, float] | None = None
     test: PairedTest | None = None
+    sd: float | None = None
+    is_best: bool = False
 
 
-# A label, a count or a metric's value.
-Cell = str | int | Number
+class Together(NamedTuple):
+    """Several metrics in one cell, as in "ADE / FDE"."""
+
+    numbers: Sequence[Number]
+
+
+# A label, a count or metrics' values.
+Cell = str | int | Number | Together
 
 
 class ResultTable(NamedTuple):
@@ -36,18 +47,27 @@ class ResultTable(NamedTuple):
 class Topic(enum.Enum):
     """What a footnote tells."""
 
+    VERDICT = "how a model fares against its reference"
     METHOD = "how the intervals and tests were made, and what is compared"
     DEFINITION = "what a metric means"
     SLICES = "how to read the slices"
-    COUNTER = "what was left out or was wrong"
+    COUNTER = "what was wrong, or which agents were left out"
+    OMISSION = "what a metric leaves out by its definition"
+    RUNS = "how many training runs a mean is over"
     HORIZON = "the error by horizon"
     REMARK = "one of a report's own notes"
     SIGNATURE = "what the numbers depend on"
 
 
 class Footnote(NamedTuple):
-    """A line under the tables. `subject` is the metric's key or the counter's name, if it is about one."""
+    """A line under the tables. `subject` is the metric, counter or model that it is about, if any."""
 
     text: str
     topic: Topic
     subject: str = ""
+
+
+def essential(notes: Sequence[Footnote]) -> list[Footnote]:
+    """What a reader must know. The rest is printed on request."""
+    on_request = Topic.DEFINITION, Topic.SLICES, Topic.OMISSION, Topic.HORIZON
+    return [note for note in notes if note.topic not in on_request]
