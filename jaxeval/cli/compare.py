@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from jaxeval.cli import data_flags, options, output, prediction_flags, scoring
+from jaxeval.cli import data_flags, options, output, prediction_flags, seeds
 from jaxeval.cli.model_flags import file_or_predictor, load_data
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
@@ -11,14 +11,15 @@ from jaxeval.limits import check_limit
 def define(values: flags.FlagValues) -> None:
     models = (
         "Two or more predictors or prediction files, separated by commas. The first is the reference. "
-        "With {test_scene} in one, each fold has its own."
+        "With {test_scene} in one, each fold has its own, and with {seed}, each training run."
     )
     flags.DEFINE_list("models", [], models, values)
     flags.DEFINE_list("names", [], "What to call the models in tables and pictures.", values)
+    seeds.define(values)
     data_flags.define(values)
     prediction_flags.define(values)
     options.define_scoring(values)
-    output.define(values, always_intervals=True)
+    output.define(values, compares=True)
 
 
 def run(values: flags.FlagValues) -> None:
@@ -28,17 +29,12 @@ def run(values: flags.FlagValues) -> None:
     if len(given) < 2:
         raise InputError("--models needs two or more: for one, give --intervals to benchmark or score")
     check_limit(len(given), MAX_MODELS, "models")
-    sources = dict(zip(_names(values.names or given, len(given)), map(file_or_predictor, given), strict=True))
-    data = load_data(values, list(sources.values()))
+    names = _names(values.names or given, len(given))
+    sources = [list(map(file_or_predictor, runs)) for runs in seeds.runs_of(values, given)]
+    data = load_data(values, [source for runs in sources for source in runs])
     models, reports = {}, {}
-    for name, source in sources.items():
-        model = source.model(values, data)
-        try:
-            reports[name] = scoring.evaluated(values, name, model, data)
-        except InputError as error:
-            raise InputError(str(error) if source.text in str(error) else f"{name}: {error}") from error
-        if values.html:  # otherwise only one file's forecasts are in memory at a time
-            models[name] = model
+    for name, runs in zip(names, sources, strict=True):
+        reports[name], models[name] = seeds.scored(values, name, runs, data, among_others=True)
     output.deliver_comparison(values, reports, models, data)
 
 

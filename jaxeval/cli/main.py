@@ -4,11 +4,11 @@ import gc
 import importlib
 import io
 import sys
-import textwrap
 
 from absl import flags
 
 from jaxeval.cli.script import one_line_errors
+from jaxeval.cli.usage import command_help
 from jaxeval.errors import InputError
 from jaxeval.version import __version__
 
@@ -49,7 +49,7 @@ def _run(arguments: list[str]) -> None:
     command, values = importlib.import_module(f"jaxeval.cli.{name}"), flags.FlagValues()
     command.define(values)
     if _HELP.intersection(arguments):
-        print(_command_help(name, values))
+        print(command_help(name, COMMANDS[name], values))
         return
     try:
         _, *leftover = values(arguments)
@@ -72,15 +72,3 @@ def _overview() -> str:
     commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
     usage = "usage: jaxeval COMMAND [--flag=value ...]"
     return f"{usage}\n\n{commands}\n\n`jaxeval COMMAND --help` lists its flags."
-
-
-def _command_help(name: str, values: flags.FlagValues) -> str:
-    lines = [f"usage: jaxeval {name} [--flag=value ...]", "", COMMANDS[name], ""]
-    for flag in (values[flag_name] for flag_name in values):
-        default = f" Default: {flag.default}." if flag.default else ""
-        lines.append(
-            textwrap.fill(
-                flag.help + default, 100, initial_indent=f"  --{flag.name:<16}", subsequent_indent=" " * 20
-            )
-        )
-    return "\n".join(lines)

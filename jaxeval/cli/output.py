@@ -4,6 +4,8 @@ What only a flag needs is imported when that flag is given, so that a plain run 
 """
 
 import dataclasses
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,14 +13,13 @@ from absl import flags
 
 import jaxeval
 from jaxeval import registry
-from jaxeval.cli import destinations, options
-from jaxeval.data.records import DatasetRecord
-from jaxeval.errors import InputError, require
+from jaxeval.cli import data_flags, destinations, interval_flags, options
+from jaxeval.data.records import MAPS, DatasetRecord
+from jaxeval.errors import InputError, printable, require
 from jaxeval.files import holds_prepared_data, real_path
 
 if TYPE_CHECKING:
-    from jaxeval.comparison.compare import Comparison
-    from jaxeval.comparison.estimates import Bootstrap
+    from jaxeval.comparison.result import Comparison
     from jaxeval.data.store.dataset import Dataset
     from jaxeval.evaluation.models import Model
     from jaxeval.results.report import Report
@@ -31,18 +32,20 @@ _FILE_FLAGS = {
 }
 _PREDICTION_NAMES = ("*.ndjson",)
 _REPORT_SUFFIXES = (".json", ".md", ".tex", ".html", ".htm")
-_BOOTSTRAP_FLAGS = ("confidence", "resamples", "resample_by")
 
 
-def define(values: flags.FlagValues, *, always_intervals: bool = False) -> None:
+def define(values: flags.FlagValues, *, compares: bool = False) -> None:
+    definitions = "Also print what each metric means and leaves out, and the error by horizon."
+    flags.DEFINE_bool("definitions", False, definitions, values)
+    if compares:
+        metrics = "The metrics in the table, such as ADE,FDE. Default: the protocol's headline metrics."
+        flags.DEFINE_list("show_metrics", [], metrics, values)
+        rows = "The data sets or slices in the table, such as eth,average. Default: the data sets."
+        flags.DEFINE_list("show_rows", [], rows, values)
+        flags.DEFINE_bool("full_tables", False, "Show every metric, interval and test.", values)
     for name, description in _FILE_FLAGS.items():
         flags.DEFINE_string(name, None, description, values)
-    if not always_intervals:
-        flags.DEFINE_bool("intervals", False, "Give each mean a bootstrap confidence interval.", values)
-    flags.DEFINE_float("confidence", 0.95, "The intervals' level.", flag_values=values)
-    flags.DEFINE_integer("resamples", 10_000, "The bootstrap's resamples.", flag_values=values)
-    units = "Resample by track, block (of time) or recording, in place of the unit that suits the data."
-    flags.DEFINE_string("resample_by", None, units, values)
+    interval_flags.define(values, always=compares)
 
 
 def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> None:
@@ -65,30 +68,42 @@ def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> 
             exports.check_table(values.table)
         if values.per_agent:
             exports.check_per_agent(values.per_agent)
-    if _resamples(values):
-        _bootstrap(values)
+    if interval_flags.are_asked_for(values):
+        interval_flags.bootstrap(values)
 
 
-def deliver(values: flags.FlagValues, name: str, report: "Report", model: "Model", data: "Dataset") -> None:
+def deliver(
+    values: flags.FlagValues, name: str, report: "Report", model: "Model | None", data: "Dataset"
+) -> None:
     """Prints one model's results and writes the files that the flags name."""
-    report = dataclasses.replace(report, notes=[*report.notes, f"model: {name}"])
+    report = _named(report, name)
     result: Report | Comparison = report
-    if _resamples(values):
+    if interval_flags.are_asked_for(values):
         result = _compared(values, {name: report})
         found = result.to_dict()
         further = {"intervals": found["intervals"][name], "bootstrap": found["bootstrap"]}
         report = dataclasses.replace(report, extras={**report.extras, **further})
-    show(str(result))
+    show(result.to_text(definitions=values.definitions))
     _write_files(values, result, {name: model}, data, as_json=report)
 
 
 def deliver_comparison(
-    values: flags.FlagValues, reports: Mapping[str, "Report"], models: Mapping[str, "Model"], data: "Dataset"
+    values: flags.FlagValues,
+    reports: Mapping[str, "Report"],
+    models: Mapping[str, "Model | None"],
+    data: "Dataset",
 ) -> None:
     """Compares the reports, prints the result and writes the files that the flags name."""
-    result = _compared(values, reports)
-    show(str(result))
-    _write_files(values, result, models, data)
+    result, failures = _compared(values, reports), []
+    try:
+        result = result.showing(
+            metrics=values.show_metrics, rows=values.show_rows, full_tables=values.full_tables
+        )
+    except InputError as error:  # the names are known only now, and a slip in one must not lose the run
+        failures.append(f"the usual table was used, since {error}")
+    is_terminal = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    show(result.to_text(definitions=values.definitions, bold=is_terminal))
+    _write_files(values, result, models, data, failures=failures)
 
 
 def show(text: str) -> None:
@@ -97,7 +112,14 @@ def show(text: str) -> None:
 
 
 def needs_per_agent(values: flags.FlagValues) -> bool:
-    return bool(_resamples(values) or values.per_agent or values.html)
+    return bool(interval_flags.are_asked_for(values) or values.per_agent or values.html)
+
+
+def _named(report: "Report", name: str) -> "Report":
+    """With a note that names the model. It takes in the note on how the predictor was run."""
+    way = report.extras.get("predictor")
+    notes = [note for note in report.notes if note != f"predictor: {way}."]
+    return dataclasses.replace(report, notes=[f"model: {name}, {way}." if way else f"model: {name}", *notes])
 
 
 def _data_inputs(values: flags.FlagValues) -> list[destinations.Input]:
@@ -116,16 +138,17 @@ def _data_inputs(values: flags.FlagValues) -> list[destinations.Input]:
 def _compared(values: flags.FlagValues, reports: Mapping[str, "Report"]) -> "Comparison":
     from jaxeval.comparison.compare import compare
 
-    return compare(reports, **dataclasses.asdict(_bootstrap(values)))
+    return compare(reports, **dataclasses.asdict(interval_flags.bootstrap(values)))
 
 
 def _write_files(
     values: flags.FlagValues,
     result: "Report | Comparison",
-    models: Mapping[str, "Model"],
+    models: Mapping[str, "Model | None"],
     data: "Dataset",
     *,
     as_json: "Report | None" = None,
+    failures: Sequence[str] = (),
 ) -> None:
     """Writes every file that can be written, and then reports those that could not."""
 
@@ -133,7 +156,8 @@ def _write_files(
         from jaxeval.pictures import page
 
         protocol = options.scoring_options(values, data)["protocol"]
-        page.write_page(path, result, models, data, protocol=protocol, seed=values.seed)
+        drawn = {name: model for name, model in models.items() if model is not None}
+        page.write_page(path, result, drawn, data, protocol, maps=_with_maps(values, data))
 
     writers: dict[str, Callable[[str], None]] = {
         "json": (as_json or result).save,
@@ -141,7 +165,7 @@ def _write_files(
         "per_agent": lambda path: jaxeval.write_per_agent(path, result),
         "html": write_page,
     }
-    failures = []
+    failures = list(failures)
     for name, write in writers.items():
         try:
             if path := values[name].value:
@@ -152,14 +176,13 @@ def _write_files(
         raise InputError("; ".join(failures))
 
 
-def _resamples(values: flags.FlagValues) -> bool:
-    """`compare` always does. Elsewhere, setting how to resample asks for it too."""
-    if "intervals" not in values:
-        return True
-    return bool(values.intervals or any(values[name].present for name in _BOOTSTRAP_FLAGS))
-
-
-def _bootstrap(values: flags.FlagValues) -> "Bootstrap":
-    from jaxeval.comparison.estimates import Bootstrap
-
-    return Bootstrap(values.confidence, values.resamples, values.seed, values.resample_by)
+def _with_maps(values: flags.FlagValues, data: "Dataset") -> "Dataset | None":
+    """The raw data read again with its maps, for the page alone, so that no model or signature sees them."""
+    if data.has_maps or (values.data and holds_prepared_data(real_path(values.data))):
+        return None
+    if MAPS in registry.get(DatasetRecord, data.info.dataset).options and values.maps is None:
+        try:
+            return data_flags.load(values, maps=True)
+        except InputError as error:
+            print(printable(f"The page shows no maps: {error}"), file=sys.stderr)
+    return None

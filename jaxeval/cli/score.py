@@ -2,16 +2,17 @@
 
 from absl import flags
 
-from jaxeval.cli import data_flags, options, output, prediction_flags, scoring
+from jaxeval.cli import data_flags, options, output, prediction_flags, seeds
 from jaxeval.cli.model_flags import FileSource, load_data
 
 
 def define(values: flags.FlagValues) -> None:
     predictions = (
         "An .npz file, a table, or the data set's own submission format. "
-        "With {test_scene} in it, each fold has its own."
+        "With {test_scene} in it, each fold has its own, and with {seed}, each training run."
     )
     flags.DEFINE_string("predictions", None, predictions, values)
+    seeds.define(values)
     data_flags.define(values)
     prediction_flags.define(values)
     options.define_scoring(values)
@@ -19,7 +20,8 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    source = FileSource(options.required(values, "predictions"))
-    data = load_data(values, [source])
-    model = source.model(values, data)
-    output.deliver(values, source.text, scoring.evaluated(values, source.text, model, data), model, data)
+    (texts,) = seeds.runs_of(values, [options.required(values, "predictions")])
+    runs = list(map(FileSource, texts))
+    data = load_data(values, runs)
+    report, model = seeds.scored(values, values.predictions, runs, data)
+    output.deliver(values, values.predictions, report, model, data)

@@ -52,8 +52,8 @@ def reports_of(result: Report | Comparison) -> dict[str, Report]:
 def write_table(path: StrPath, result: Report | Comparison) -> None:
     """Writes a report or a comparison as .md, .tex or .csv, with its signature.
 
-    Markdown and LaTeX hold the printed tables, which `Comparison.showing` chooses. CSV has a line for each model, row and metric, at full
-    precision.
+    Markdown and LaTeX hold the printed tables, which `Comparison.showing` chooses. CSV has a line
+    for each model, row and metric, at full precision.
     """
     suffix = check_table(path)
     if suffix == ".csv":

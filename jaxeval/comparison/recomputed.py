@@ -39,7 +39,7 @@ class Recomputed:
 def from_shifts(
     sides: Sequence[Sequence[np.ndarray]], units: int, resamples: int, random: np.random.Generator
 ) -> Resampled:
-    """For each statistic, `sides` holds `[runs, B]` shifts of its model, then of its reference if it has one."""
+    """For each statistic, `sides` holds its model's `[runs, B]` shifts, then any reference's."""
     variance, run_noise = np.full((2, len(sides)), np.nan)
     for index, (ours, *reference) in enumerate(sides if units >= MIN_UNITS else ()):
         shifts = ours.mean(axis=0) - sum(theirs.mean(axis=0) for theirs in reference)

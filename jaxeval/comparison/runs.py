@@ -73,7 +73,7 @@ def with_training_luck(
         of_runs, of_data = variances[index], max(variance[index] - resampled.run_noise[index], 0)
         if np.isnan(of_data):
             continue
-        # Welch's degrees of freedom. A few runs can agree by chance, so theirs counts as larger than it looks.
+        # Welch's degrees of freedom. A few runs can agree by chance, so their spread counts for more.
         cautious = of_runs * (1 + _CAUTION / freedom[index].sum() ** 2)
         degrees = (cautious.sum() + of_data) ** 2 / (cautious**2 / np.maximum(freedom[index], 1)).sum()
         random, size = np.random.default_rng(seed), errors.shape[1]

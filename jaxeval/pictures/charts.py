@@ -12,14 +12,24 @@ from jaxeval.comparison.units import per_agent_of
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.evaluation.models import Model
-from jaxeval.pictures.forecasts import Calibration, Forecasts
-from jaxeval.pictures.style import axes, by_name, figure_of, label, legend, line_style, new_figure
+from jaxeval.pictures.forecasts import Calibration, Forecasts, models_by_name
+from jaxeval.pictures.style import (
+    axes,
+    by_name,
+    figure_of,
+    label,
+    legend,
+    legend_below,
+    line_style,
+    new_figure,
+)
 from jaxeval.pictures.traits import slicings
 from jaxeval.results.report import ALL, Column, Report
 
 Reports = Report | Mapping[str, Report]
 _MOST_SLICES = 12
 _QUANTILES = 400
+_NAME_CHARACTERS = 36  # what fits under a third of the page
 
 
 def headline(report: Report, key: str | None = None) -> Column:
@@ -44,7 +54,7 @@ def plot_horizon(reports: Reports, *, row: str | None = None, ax: Axes | None = 
     unit = _final_error(report).unit
     ax.set(xlabel="Seconds ahead", ylabel=f"Mean error ({unit})", xlim=0, ylim=0)
     ax.set_title("Error against horizon" + ("" if row == ALL else f" ({label(row)})"), loc="left")
-    legend(ax, entries, loc="upper left")
+    legend_below(ax, entries)
     return figure_of(ax)
 
 
@@ -64,7 +74,7 @@ def plot_distribution(reports: Reports, *, key: str | None = None, ax: Axes | No
     ax.set(xlabel=_axis_title(named, key), ylabel="Agents at or below (%)", ylim=(0, 101))
     ax.set_xlim(min(ends), 1.03 * max(ends) or 1)
     ax.set_title("Distribution of errors", loc="left")
-    legend(ax, entries, loc="lower right")
+    legend_below(ax, entries)
     return figure_of(ax)
 
 
@@ -114,7 +124,7 @@ def plot_calibration(
 
     `models` is what `evaluate` takes, or several by name. On large data it reads an even sample.
     """
-    named: Mapping[str, Model] = by_name(models)
+    named = models_by_name(models, data)
     found = {name: Forecasts(model, data, protocol, seed).calibration() for name, model in named.items()}
     if not any(found.values()):
         raise InputError("calibration needs several modes with probabilities")
@@ -130,15 +140,16 @@ def draw_calibration(found: Mapping[str, Calibration | None], ax: Axes | None = 
             style = line_style(index)
             (line,) = ax.plot(bins.stated, bins.observed, marker="o", ms=3, linewidth=1, **style)
             ax.scatter(bins.stated, bins.observed, 90 * bins.modes / bins.modes.max(), style["color"])
-            entries.append((line, label(name)))
+            entries.append((line, label(name, _NAME_CHARACTERS)))
     ax.set(xlabel="Stated probability", ylabel="Share that ends closest", xlim=(0, 1), ylim=(-0.03, 1.03))
     ax.set_title("Calibration of the modes", loc="left")
-    legend(ax, [*entries, (diagonal, "calibrated")], loc="best")
+    legend_below(ax, [*entries, (diagonal, "calibrated")])
     return figure_of(ax)
 
 
 def _checked(reports: Reports) -> Mapping[str, Report]:
-    check_signatures(named := by_name(reports))
+    """Of several training runs, the first."""
+    check_signatures(named := {name: report.each_run[0] for name, report in by_name(reports).items()})
     return named
 
 
@@ -164,8 +175,9 @@ def _curve(report: Report, row: str) -> tuple[np.ndarray, Sequence[float]]:
 
 def _entry(name: str, reports: Mapping[str, Report], column_of: Callable[[Report], Column]) -> str:
     """A model's name, with its own metric wherever the models' metrics differ."""
+    shown = label(name, _NAME_CHARACTERS)
     mixed = len({column_of(report).key for report in reports.values()}) > 1
-    return f"{label(name)} ({column_of(reports[name]).key})" if mixed else label(name)
+    return f"{shown} ({column_of(reports[name]).key})" if mixed else shown
 
 
 def _axis_title(reports: Mapping[str, Report], key: str | None) -> str:

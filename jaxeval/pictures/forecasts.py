@@ -1,14 +1,15 @@
 """The forecasts that `evaluate` scored, made again a few at a time, since a report keeps none."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.evaluation.feed import planned_batches
+from jaxeval.evaluation.folds import fold_rows
 from jaxeval.evaluation.models import Model
 from jaxeval.evaluation.run import Run
 from jaxeval.forecast import Forecast
@@ -23,6 +24,13 @@ class Calibration(NamedTuple):
     stated: np.ndarray
     observed: np.ndarray
     modes: np.ndarray
+
+
+def models_by_name(models: Model | Mapping[str, Model], data: Dataset) -> Mapping[str, Model]:
+    """A mapping with a key for each of the data's folds is one model, as it is for `evaluate`."""
+    if isinstance(models, Mapping) and not callable(models) and not fold_rows(data).keys() <= models.keys():
+        return models
+    return {"": cast(Model, models)}
 
 
 class Forecasts:
@@ -66,9 +74,8 @@ class Forecasts:
 
 def _outcomes(batch: Batch, forecast: Forecast, joint: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each mode's probability, and 1 if it has the smallest FDE. Modes that tie share the 1."""
-    stride = (
-        batch.valid.shape[-1] // forecast.positions.shape[-2]
-    )  # a forecast may hold only the steps that are scored
+    # A forecast may hold only the steps that are scored.
+    stride = batch.valid.shape[-1] // forecast.positions.shape[-2]
     valid, target = batch.valid[..., stride - 1 :: stride], batch.target[..., stride - 1 :: stride, :]
     scene, slot = np.nonzero(valid.any(axis=-1))
     last = valid.shape[-1] - 1 - valid[scene, slot, ::-1].argmax(axis=-1)

@@ -1,6 +1,7 @@
 """One HTML file with the table, the charts and the worst scenes. It has no script and loads nothing."""
 
 import base64
+import dataclasses
 import io
 import math
 import warnings
@@ -12,8 +13,8 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxeval.comparison.compare import Comparison
 from jaxeval.comparison.exports import reports_of
+from jaxeval.comparison.result import Comparison
 from jaxeval.comparison.units import Units, per_agent_of
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError, printable
@@ -21,6 +22,7 @@ from jaxeval.evaluation.models import Model
 from jaxeval.files import StrPath, check_writable, replacing
 from jaxeval.pictures import charts
 from jaxeval.pictures.forecasts import Forecasts
+from jaxeval.pictures.roads import USUAL_SIZES, uses_usual_sizes
 from jaxeval.pictures.scene import MOST_MODES, draw_scene, scene_legend
 from jaxeval.pictures.style import axes, by_name, label, legend, new_figure
 from jaxeval.pictures.traits import check_data
@@ -29,6 +31,7 @@ from jaxeval.results.report import Report
 from jaxeval.results.tables import Topic
 
 WORST_SCENES = 6
+_AT_THE_TOP = Topic.VERDICT, Topic.METHOD, Topic.RUNS, Topic.COUNTER
 # Text is left for the browser to draw, which has fonts for any name. The salt makes the file repeatable.
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "jaxeval", "font.size": 10, "axes.titlesize": 11}
 _HEAD = """<!doctype html>
@@ -45,6 +48,7 @@ h1 { font-size: 1.5em; margin-bottom: 0; }
 h2 { font-size: 1.15em; margin: 1.8em 0 0.2em; }
 h1, p { overflow-wrap: anywhere; }
 p { color: #555; margin: 0.3em 0 0.8em; }
+p.verdict { color: inherit; margin: 0.2em 0; }
 img { display: block; max-width: 100%; }
 .table { overflow-x: auto; margin: 1.2em 0; }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
@@ -65,21 +69,26 @@ def write_page(
     protocol: object = None,
     *,
     seed: int | None = None,
+    maps: Dataset | None = None,
 ) -> None:
     """Writes the page that `--html` does.
 
     Args:
         path: The file.
         result: A report from `evaluate(..., per_agent=True)`, or a comparison.
-        models: The model that was evaluated, or the comparison's models by name.
+        models: The model that was evaluated, or the comparison's models by name. Of several training runs,
+            give the first, which the pictures show.
         data: As given to `evaluate`.
         protocol: As given to `evaluate`.
         seed: Seeds the samples that are drawn. The default draws those that were scored.
+        maps: The same data prepared with its maps, to draw them if `data` has none.
     """
     check_writable(path)
-    reports = reports_of(result)
+    has_runs = any(report.runs for report in reports_of(result).values())
+    reports = {name: report.each_run[0] for name, report in reports_of(result).items()}
     first = next(iter(reports.values()))
-    check_data(first, data)
+    for given in (data, data if maps is None else maps):
+        check_data(first, given)
     named: Mapping[str, Model] = by_name(models)
     title = _text(f"{', '.join(filter(None, reports)) or 'Results'} on {data.info.dataset}")
     if len(reports) == 1:  # the title names it, so no legend has to
@@ -93,20 +102,30 @@ def write_page(
         name: Forecasts(named[name], data, protocol, report.seed if seed is None else seed)
         for name, report in reports.items()
     }
-    notes = result.footnotes()
+    if isinstance(result, Comparison):  # the full tables follow the pictures
+        result = dataclasses.replace(result, full_tables=False)
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         parts = [
             _HEAD,
             f"<title>{title}</title>\n<h1>{title}</h1>\n<p>{_text(result.signature)}</p>",
-            markup.html(result.tables(), [note for note in notes if note.topic is Topic.METHOD]),
+            markup.html(result.tables(), [note for note in result.footnotes() if note.topic in _AT_THE_TOP]),
+            "<p>The pictures show each model's first training run.</p>" if has_runs else "",
             *_charts(reports, forecasts, data),
-            *_worst_scenes(reports, forecasts, data),
-            "<h2>Definitions and notes</h2>",
-            markup.html([], [note for note in notes if note.topic is not Topic.METHOD]),
+            *_worst_scenes(reports, forecasts, data if maps is None else maps),
+            *_details(result),
         ]
     with replacing(path) as temporary:
         temporary.write_text("\n".join(parts) + "\n</html>\n", encoding="utf-8")
+
+
+def _details(result: Report | Comparison) -> Iterator[str]:
+    if isinstance(result, Comparison) and len(result.reports) > 1:
+        result = result.showing(full_tables=True)
+        yield "<h2>Every metric, interval and test</h2>"
+        yield markup.html(result.tables(), [n for n in result.footnotes() if n.topic is Topic.METHOD])
+    yield "<h2>Definitions and notes</h2>"
+    yield markup.html([], [note for note in result.footnotes() if note.topic not in _AT_THE_TOP])
 
 
 def _charts(
@@ -114,15 +133,17 @@ def _charts(
 ) -> Iterator[str]:
     calibrations = {name: model.calibration() for name, model in forecasts.items()}
     calibrated = any(calibrations.values())
-    figure = new_figure(11.8, 3.6)
+    figure = new_figure(11.8, 3.6 + 0.2 * len(reports))
     horizon, distribution, *rest = figure.subplots(1, 3 if calibrated else 2)
     charts.plot_horizon(reports, ax=horizon)
     charts.plot_distribution(reports, ax=distribution)
-    caption = "The horizon follows the mode that ends closest. The distribution pools all agents."
+    caption = "The distribution pools all agents."
+    if has_modes := any(report.modes != 1 for report in reports.values()):
+        caption = f"The horizon follows the mode that ends closest. {caption}"
     if calibrated:
         charts.draw_calibration(calibrations, *rest)
         caption += " A larger dot holds more modes."
-    else:
+    elif has_modes:
         caption += " There is no calibration chart, which needs several modes with probabilities."
     if len({report.modes for report in reports.values()}) > 1:
         caption += " The models differ in their number of modes, so their curves and bars are not a ranking."
@@ -148,14 +169,25 @@ def _worst_scenes(
         ax, agent = axes(figure.add_subplot(down, across, place)), agents["agent_id"][row]
         draw_scene(ax, data, int(agents["scene"][row]), forecasts, agent)
         error = f"{column.key} {markup.cell_text(column.number(agents[column.key][row]))} {column.unit}"
-        lines = [f"{error}, {label(name, 28)}" if len(reports) > 1 else error, f"agent {label(agent, 36)}"]
+        lines = [*([label(name, 36)] if len(reports) > 1 else []), f"{error}, agent {label(agent, 14)}"]
         ax.set_title("\n".join([*lines, ax.get_title("left")]), loc="left", fontsize="small")
-    legend(figure, scene_legend(forecasts), loc="outside upper center", ncols=across + 3)
+    legend(
+        figure,
+        scene_legend(forecasts, data),
+        loc="outside upper center",
+        ncols=across + (1 if any(reports) else 2),
+    )
     caption = (
         f"The largest errors{' of each model in turn' if len(reports) > 1 else ''}, with no track or "
         "scenario twice. "
         f"Up to {MOST_MODES} modes are drawn, the more probable ones darker. Both axes have the same scale."
     )
+    if uses_usual_sizes(data.scene(0), data.info.unit):
+        sizes = (
+            f"{length:g} by {width:g} m for a {kind.name.lower()}"
+            for kind, (length, width) in USUAL_SIZES.items()
+        )
+        caption += f" The data records no sizes, so boxes have a usual one: {', '.join(sizes)}."
     yield _section("Worst scenes", caption, figure)
 
 

@@ -14,11 +14,13 @@ from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.evaluation.models import Model
 from jaxeval.forecast import Forecast
-from jaxeval.pictures.forecasts import Forecasts
-from jaxeval.pictures.style import LegendEntry, Style, axes, by_name, figure_of, label, legend, line_style
+from jaxeval.pictures.forecasts import Forecasts, models_by_name
+from jaxeval.pictures.roads import LANES, box_sizes, draw_boxes, draw_map
+from jaxeval.pictures.style import LegendEntry, Style, axes, figure_of, label, legend, line_style
 
 MOST_MODES = 20
 _LEAST_WIDTH = {"m": 4.0, "px": 100.0}
+_LEAST_MAP_WIDTH = 30.0  # enough to make out the road
 _HISTORY: Style = {"color": "black", "linewidth": 2}
 _TRUTH: Style = {"color": "black", "linewidth": 1.5, "linestyle": (0, (2, 1.2))}
 _OTHERS: Style = {"color": "0.72", "linewidth": 1}
@@ -34,7 +36,7 @@ def plot_scene(
     seed: int = 0,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draws a scene on equal axes, in the data's own coordinates.
+    """Draws a scene on equal axes, in the data's own coordinates, with its map and boxes if it has them.
 
     Args:
         data: From `prepare` or `load`.
@@ -46,19 +48,19 @@ def plot_scene(
         seed: As given to `evaluate`, to draw the samples that it scored.
         ax: Where to draw. The default is a new figure.
     """
-    given: Mapping[str, Model] = {} if models is None else by_name(models)
+    given: Mapping[str, Model] = {} if models is None else models_by_name(models, data)
     forecasts = {name: Forecasts(model, data, protocol, seed) for name, model in given.items()}
     own_figure, ax = ax is None, axes(ax, 5.5, 5.8)
     draw_scene(ax, data, index, forecasts, agent_id)
     if own_figure:  # below the axes, where it hides no path
         legend(
             figure_of(ax),
-            scene_legend(forecasts),
+            scene_legend(forecasts, data),
             loc="outside lower center",
-            ncols=4 if len(forecasts) < 2 else 2,
+            ncols=2 if any(forecasts) else 3,
         )
     else:
-        legend(ax, scene_legend(forecasts))
+        legend(ax, scene_legend(forecasts, data))
     return figure_of(ax)
 
 
@@ -70,11 +72,14 @@ def draw_scene(
     chosen = _chosen(batch, agent_id)
     history = _paths(batch, batch.observed.position[0], batch.observed.valid[0])
     future = np.concatenate([history[:, -1:], _paths(batch, batch.target[0], batch.target_valid[0])], axis=1)
-    others = ~chosen & batch.observed.valid[0, :, -1]
+    others, sizes = ~chosen & batch.observed.valid[0, :, -1], box_sizes(batch, data.info.unit)
+    has_box = sizes.all(axis=1)
 
     ax.add_collection(LineCollection(list(history[others]), **_OTHERS))
     ax.add_collection(LineCollection(list(future[others]), **{**_TRUTH, **_OTHERS}))
-    _dots(ax, history[others, -1], 10, _OTHERS["color"])
+    _dots(ax, history[others & ~has_box, -1], 10, _OTHERS["color"])
+    draw_boxes(ax, batch, sizes, others, facecolor="0.85", edgecolor="0.55", linewidth=0.6, zorder=2.2)
+    draw_boxes(ax, batch, sizes, chosen, facecolor="0.45", edgecolor="black", linewidth=0.8, zorder=2.3)
     shown = [history[chosen], future[chosen]]
     for place, model in enumerate(models.values()):
         paths, strength = _modes(*model.scene(index), agent_id)
@@ -91,20 +96,24 @@ def draw_scene(
         # Joined across gaps, or a track that is seen at every other step would not show.
         lines = [line[np.isfinite(line[:, 0])] for line in path[chosen]]
         ax.add_collection(LineCollection(lines, zorder=3, **style))
-    _dots(ax, history[chosen, -1], 50, "black", zorder=4)
+    _dots(ax, history[chosen & ~has_box, -1], 50, "black", zorder=4)
+    _dots(ax, history[chosen & has_box, -1], 12, "black", zorder=4)
     ends = np.reshape([line[-1] for line in lines if len(line)], (-1, 2))
     _dots(ax, ends, 110, "white", marker="*", edgecolors="black", linewidths=0.8, zorder=7)
-    _frame(ax, np.concatenate([paths.reshape(-1, 2) for paths in shown]), data.info.unit)
+    least = _LEAST_WIDTH[data.info.unit] if batch.observed.map is None else _LEAST_MAP_WIDTH
+    _frame(ax, np.concatenate([paths.reshape(-1, 2) for paths in shown]), data.info.unit, least)
+    draw_map(ax, batch)
     ax.set_title(f"{label(batch.recording[0], 36)}, frame {batch.frame[0]}", loc="left", fontsize="small")
 
 
-def scene_legend(models: Mapping[str, Forecasts]) -> list[LegendEntry]:
+def scene_legend(models: Mapping[str, Forecasts], data: Dataset) -> list[LegendEntry]:
     star: Style = {"marker": "*", "markerfacecolor": "white", "markersize": 9, "markeredgewidth": 0.8}
     return [
         (Line2D([], [], marker="o", markersize=5, **_HISTORY), "history"),
         (Line2D([], [], **_TRUTH, **star), "true future"),
-        *((Line2D([], [], **line_style(i)), label(name) or "forecast") for i, name in enumerate(models)),
+        *((Line2D([], [], **line_style(i)), label(name, 36) or "forecast") for i, name in enumerate(models)),
         (Line2D([], [], **_OTHERS), "other agents"),
+        *([(Line2D([], [], **LANES), "lanes")] if data.has_maps else []),
     ]
 
 
@@ -142,11 +151,11 @@ def _modes(batch: Batch, forecast: Forecast, agent_id: str | int | None) -> tupl
     return np.concatenate([present, positions], axis=2)[drawn], darkest * (0.3 + 0.7 * relative[drawn])
 
 
-def _frame(ax: Axes, points: np.ndarray, unit: str) -> None:
+def _frame(ax: Axes, points: np.ndarray, unit: str, least_width: float) -> None:
     """A square around the points, with equal scales."""
     points = points[np.isfinite(points).all(axis=1)]
     low, high = points.min(axis=0), points.max(axis=0)
-    (x, y), reach = (low + high) / 2, 0.58 * max(*(high - low), _LEAST_WIDTH[unit])
+    (x, y), reach = (low + high) / 2, 0.58 * max(*(high - low), least_width)
     ax.set(xlim=(x - reach, x + reach), ylim=(y - reach, y + reach), aspect="equal")
     ax.set(xlabel=f"x ({unit})", ylabel=f"y ({unit})")
     ax.locator_params(nbins=5, steps=[1, 2, 5, 10])

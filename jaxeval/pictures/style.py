@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.container import Container
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import ScaledTranslation
 
 from jaxeval.errors import printable
 
@@ -15,6 +16,7 @@ from jaxeval.errors import printable
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _DASHES = ("-", "--", ":", "-.")
 _LABEL_CHARACTERS = 48
+_AXIS_TITLE_INCHES = 0.55
 _T = TypeVar("_T")
 
 # matplotlib's keywords, whose types differ from one to the next.
@@ -46,7 +48,7 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure((width, height), layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08))
 
 
-def axes(ax: Axes | None, width: float = 5.0, height: float = 3.5) -> Axes:
+def axes(ax: Axes | None, width: float = 5.0, height: float = 4.0) -> Axes:
     ax = new_figure(width, height).subplots() if ax is None else ax
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="0.92")
@@ -67,3 +69,9 @@ def legend(owner: Axes | Figure, entries: Sequence[LegendEntry], **options: Any)
         drawn = owner.legend(handles, ["x"] * len(handles), frameon=False, fontsize="small", **options)
         for shown, text in zip(drawn.get_texts(), texts, strict=True):
             shown.set_text(text)
+
+
+def legend_below(ax: Axes, entries: Sequence[LegendEntry]) -> None:
+    """Under the axis's title, where no name can hide a curve."""
+    below = ax.transAxes + ScaledTranslation(0, -_AXIS_TITLE_INCHES, figure_of(ax).dpi_scale_trans)
+    legend(ax, entries, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below, borderaxespad=0)

@@ -32,8 +32,8 @@ def _a_choice(rules: Rules, k: int, modes: int) -> bool:
     return k > 1
 
 
-_ADE = Metric("ADE", LENGTH, "mean distance over the valid steps")
-_FDE = Metric("FDE", LENGTH, "distance at the last valid step", is_final_error=True)
+_ADE = Metric("ADE", LENGTH, "mean distance over the valid steps", is_headline=True)
+_FDE = Metric("FDE", LENGTH, "distance at the last valid step", is_final_error=True, is_headline=True)
 
 
 @measure(_ADE, _FDE, applies=_one_mode)
@@ -73,13 +73,15 @@ def _min_ade(top: Top) -> Array:
     return top.ade.min(axis=-1) if top.errors.rules.ade_mode == "independent" else top.at_best(top.ade)
 
 
-@measure(Metric("minADE_{k}", LENGTH, "each agent's {ade} among {modes}"), applies=_best_of)
+@measure(Metric("minADE_{k}", LENGTH, "each agent's {ade} among {modes}", is_headline=True), applies=_best_of)
 def min_ade(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(_min_ade(top)),)
 
 
 @measure(
-    Metric("minFDE_{k}", LENGTH, "each agent's smallest FDE among {modes}", is_final_error=True),
+    Metric(
+        "minFDE_{k}", LENGTH, "each agent's smallest FDE among {modes}", is_final_error=True, is_headline=True
+    ),
     applies=_best_of,
 )
 def min_fde(top: Top) -> tuple[Masked, ...]:
@@ -96,12 +98,12 @@ def _missed(top: Top, error: Array) -> Array:
     return is_miss(error, rules.miss_threshold_m, rules.miss_inclusive).astype(error.dtype)
 
 
-@measure(Metric("MR_{k}", "", "1 if each of {modes} is {missed}"))
+@measure(Metric("MR_{k}", "", "1 if each of {modes} is {missed}", is_headline=True))
 def miss_rate(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(_missed(top, top.miss_distance.min(axis=-1)), if_non_finite=1),)
 
 
-@measure(Metric("MissRate_{k}", "", "1 if each of {modes} is {missed}"))
+@measure(Metric("MissRate_{k}", "", "1 if each of {modes} is {missed}", is_headline=True))
 def nuscenes_miss_rate(top: Top) -> tuple[Masked, ...]:
     return miss_rate(top)
 
@@ -111,7 +113,7 @@ def _with_brier(top: Top, errors: Array, probs: Array, chosen: Callable[[Array],
     return chosen(penalised) if top.errors.rules.brier_mode == "best_fde" else penalised.min(axis=-1)
 
 
-@measure(Metric("brier-minFDE_{k}", LENGTH, "FDE + (1 - p)^2, {brier} among {modes}"))
+@measure(Metric("brier-minFDE_{k}", LENGTH, "FDE + (1 - p)^2, {brier} among {modes}", is_headline=True))
 def brier_min_fde(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(_with_brier(top, top.fde, top.probs, top.at_best)),)
 
@@ -164,12 +166,31 @@ def joint_minima(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric("avgMinADE_{k}", LENGTH, "a scene's mean ADE: the world with the {ade} among {modes}", "scenes"),
     Metric(
-        "avgMinFDE_{k}", LENGTH, "a scene's mean FDE, smallest among {modes}", "scenes", is_final_error=True
+        "avgMinADE_{k}",
+        LENGTH,
+        "a scene's mean ADE: the world with the {ade} among {modes}",
+        "scenes",
+        is_headline=True,
     ),
-    Metric("avgBrierMinFDE_{k}", LENGTH, "a scene's mean FDE + (1 - p)^2, {brier} among {modes}", "scenes"),
-    Metric("actorMR_{k}", "", "1 if the agent is {missed} in the best-FDE world of {modes}"),
+    Metric(
+        "avgMinFDE_{k}",
+        LENGTH,
+        "a scene's mean FDE, smallest among {modes}",
+        "scenes",
+        is_final_error=True,
+        is_headline=True,
+    ),
+    Metric(
+        "avgBrierMinFDE_{k}",
+        LENGTH,
+        "a scene's mean FDE + (1 - p)^2, {brier} among {modes}",
+        "scenes",
+        is_headline=True,
+    ),
+    Metric(
+        "actorMR_{k}", "", "1 if the agent is {missed} in the best-FDE world of {modes}", is_headline=True
+    ),
 )
 def worlds(top: Top) -> tuple[Masked, ...]:
     errors, chosen = top.errors, functools.partial(take_along, index=top.best_world)

@@ -29,6 +29,8 @@ class Metric:
     shared_by_scene: bool = False
     is_final_error: bool = False
     is_root_mean_square: bool = False
+    higher_is_better: bool = False
+    is_headline: bool = False
 
     def column(self, words: dict[str, str], k: int, horizon: int | None) -> Column:
         """For the best of `k` modes, over the first `horizon` steps or else all of them."""
@@ -43,6 +45,8 @@ class Metric:
             shared_by_scene=self.shared_by_scene,
             is_final_error=self.is_final_error and not horizon,
             is_root_mean_square=self.is_root_mean_square,
+            higher_is_better=self.higher_is_better,
+            is_headline=self.is_headline and not horizon,
         )
 
 

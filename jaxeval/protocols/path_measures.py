@@ -50,13 +50,13 @@ def collision_rate(top: Top) -> tuple[Masked, ...]:
     Metric(
         "AHE",
         "deg",
-        "mean heading error of the best-FDE mode, over the steps that have a heading",
+        "mean heading error of {closest}, over the steps that have a heading",
         hides_modes=True,
     ),
     Metric(
         "FHE",
         "deg",
-        "heading error of the best-FDE mode at the last step that has a heading",
+        "heading error of {closest} at the last step that has a heading",
         hides_modes=True,
     ),
     counter="steps_with_no_heading",
@@ -121,8 +121,8 @@ def laplace_nll(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric("Col-I", "%", "the first mode comes within {near} of a predicted neighbour"),
-    Metric("Col-II", "%", "the first mode comes within {near} of a true neighbour"),
+    Metric("Col-I", "%", "the first mode comes within {near} of a predicted neighbour", is_headline=True),
+    Metric("Col-II", "%", "the first mode comes within {near} of a true neighbour", is_headline=True),
     needs="target_valid",
     pairs=True,
 )
@@ -155,7 +155,12 @@ def neighbour_collisions(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric("log-likelihood", "nats", "mean KDE log density under the first 50 modes; higher is better"),
+    Metric(
+        "log-likelihood",
+        "nats",
+        "mean KDE log density under the first 50 modes; higher is better",
+        higher_is_better=True,
+    ),
     applies=lambda rules, k, modes: modes >= _TRAJNET_SAMPLES,
     counter="steps_with_singular_first_50_samples",
     samples=True,

@@ -79,6 +79,7 @@ def _tasks(rules: Rules, modes: int, steps: int) -> tuple[_Task, ...]:
     for horizon, suffix in [(steps, ""), *((n, f"@{n}") for n in rules.horizons)]:
         for k in depths:
             words = phrases(rules) | {"k": str(k), "modes": _name_modes(k, modes)}
+            words["closest"] = "the best-FDE mode" if modes > 1 else "the forecast"
             for measure in (MEASURES[name] for name in rules.metrics):
                 is_due = "{k}" in measure.metrics[0].key or k == max(depths)
                 if not is_due or not measure.applies(rules, k, modes) or (measure.at_steps and suffix):
@@ -99,6 +100,17 @@ def _tasks(rules: Rules, modes: int, steps: int) -> tuple[_Task, ...]:
     return tuple(tasks)
 
 
+def _shown(rules: Rules, task: _Task, modes: int) -> list[Column]:
+    """A paper prints the usual metrics, but not for the top mode alone, and whatever the user added."""
+    preset = presets(rules.name).get(rules.name)
+    is_added = preset is not None and all(MEASURES[name] is not task.measure for name in preset.metrics)
+    is_aside = task.k == 1 and max(rules.depths(modes)) > 1
+    return [
+        dataclasses.replace(c, counter=task.counter, is_headline=(c.is_headline or is_added) and not is_aside)
+        for c in task.columns
+    ]
+
+
 def _name_modes(k: int, modes: int) -> str:
     if k >= modes:
         return f"the {modes} modes" if modes > 1 else "the one mode"
@@ -112,7 +124,9 @@ def layout(rules: Rules, modes: int, steps: int) -> TallyLayout:
         fields=tuple((signature_fields(rules) | {"steps": str(steps)}).items()),
         modes=modes,
         dt=rules.dt,
-        columns=tuple({column.key: column for task in tasks for column in task.columns}.values()),
+        columns=tuple(
+            {column.key: column for task in tasks for column in _shown(rules, task, modes)}.values()
+        ),
         curve_steps=steps if rules.by_step else 0,
         counters=(
             NON_FINITE,

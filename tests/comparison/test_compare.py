@@ -92,7 +92,8 @@ def test_names_stay_text_in_markdown(awkward, tmp_path):
     jaxeval.write_table(tmp_path / "t.MD", awkward)
     tokens = MarkdownIt("commonmark").enable("table").parse((tmp_path / "t.MD").read_text("utf-8"))
     inline = [child for token in tokens for child in token.children or ()]
-    assert {child.type for child in inline} == {"text"}
+    assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
+    assert [child.type for child in inline].count("strong_open") == 1
     texts = {child.content for child in inline}
     assert {jaxeval.errors.printable(AWKWARD), "_b", f"signature: {awkward.signature}"} <= texts
 
@@ -101,10 +102,10 @@ def test_names_stay_text_in_latex(awkward, tmp_path):
     jaxeval.write_table(tmp_path / "t.tex", awkward)
     body, comments = (tmp_path / "t.tex").read_text("utf-8").split("\n\n")
     assert all(line.startswith("% ") for line in comments.splitlines()) and awkward.signature in comments
-    allowed = {"begin", "end", "hline", "textbackslash", "textless", "textgreater", "textbar"}
+    allowed = {"begin", "end", "hline", "textbf", "textbackslash", "textless", "textgreater", "textbar"}
     assert set(re.findall(r"\\([a-z]+)", body)) == allowed
     assert not re.search(r"(?<!\\)[$%#_]", body)
-    assert {len(re.findall(r"(?<!\\)&", line)) for line in body.splitlines() if line.endswith("\\\\")} == {3}
+    assert {len(re.findall(r"(?<!\\)&", line)) for line in body.splitlines() if line.endswith("\\\\")} == {1}
 
 
 def read_csv(path):
@@ -204,7 +205,7 @@ def test_names_and_descriptions_decide_nothing():
         {"a": dataclasses.replace(report, modes=1), "b": dataclasses.replace(report, modes=6)}
     )
     assert result.differences["b"]["north/gate"][column.key].unit == "tracks"
-    assert "tracks (20 in north/gate)" in str(result)
+    assert "tracks (20 in north/gate)" in str(result.showing(full_tables=True))
     hiding = dataclasses.replace(report, columns=[dataclasses.replace(column, hides_modes=True)])
     reports = {"a": dataclasses.replace(hiding, modes=1), "b": dataclasses.replace(hiding, modes=6)}
     assert not jaxeval.compare(reports).differences

@@ -81,7 +81,7 @@ def test_independent_data_agrees_with_scipy(count, confidence):
 def test_the_products_equal_a_loop_over_resamples():
     counts = UNEQUAL.astype(float)
     sums = counts * np.random.default_rng(4).gamma(2, size=44)
-    found = resample(contributions(sums, counts)[None], 50, np.random.default_rng(5))
+    found = resample(contributions(sums, counts)[None], np.zeros(1), 50, np.random.default_rng(5))
     mean = sums.sum() / counts.sum()
     left_out = (sums.sum() - sums) / (counts.sum() - counts)
     assert found.variance[0] == pytest.approx(43 / 44 * ((left_out - mean) ** 2).sum())

@@ -20,7 +20,6 @@ def test_the_leaderboards_mean_has_the_spread_of_leaving_out_scenarios(tmp_path)
         for row in found.values()
         for key in ("min_ade", "min_fde")
     )
-    assert math.isnan(found["all"]["mean_average_precision"].low)
 
     def leaderboard(kept):
         cells = [

@@ -47,7 +47,7 @@ def test_a_label_is_never_taken_for_an_interval_or_a_mark():
     table = ResultTable(["", "state"], [["a", "not run*"], ["b", "<ok>"]])
     assert markup.text([table]).splitlines()[2:] == ["a  not run*", "b      <ok>"]
     assert "<td>not run*</td>" in markup.html([table], []) and "&lt;ok&gt;" in markup.html([table], [])
-    assert "<td><b>+0.107</b> <small>[0.050, 0.300] p&lt;0.001*</small></td>" in markup.html([TABLE], [])
+    assert "<td>+0.107 <small>[0.050, 0.300] p&lt;0.001*</small></td>" in markup.html([TABLE], [])
 
 
 def test_a_wide_table_continues_below_with_its_names():
