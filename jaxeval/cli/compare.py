@@ -5,7 +5,6 @@ from absl import flags
 from jaxeval.cli import data_flags, options, output, prediction_flags, seeds
 from jaxeval.cli.model_flags import file_or_predictor, load_data
 from jaxeval.errors import InputError
-from jaxeval.limits import check_limit
 
 
 def define(values: flags.FlagValues) -> None:
@@ -24,6 +23,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     from jaxeval.comparison.compare import MAX_MODELS
+    from jaxeval.limits import check_limit
 
     given = [model for model in options.required(values, "models") if model]
     if len(given) < 2:

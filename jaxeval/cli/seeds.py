@@ -8,7 +8,6 @@ from absl import flags
 from jaxeval.cli import scoring
 from jaxeval.cli.model_flags import ModelSource
 from jaxeval.errors import InputError
-from jaxeval.limits import check_limit
 
 if TYPE_CHECKING:
     from jaxeval.data.store.dataset import Dataset
@@ -37,6 +36,7 @@ def runs_of(values: flags.FlagValues, models: Sequence[str]) -> list[list[str]]:
         raise InputError(f"{trained[0]} has {SEED} in it: name the training runs, as in --seeds=0,1,2")
     if seeds:
         from jaxeval.comparison.runs import MAX_RUNS
+        from jaxeval.limits import check_limit
 
         check_limit(len(seeds), MAX_RUNS, "seeds")
         if not trained:

@@ -216,8 +216,8 @@ class Comparison:
             reports = [self.reports[model] for model in models]
             if unfair := [column.key for column in columns if differ_in_modes(reports, column)]:
                 notes.append(
-                    f"{', '.join(models)} differ in their number of modes, and a best of more is easier, so "
-                    f"none is marked as the best in {', '.join(unfair)}."
+                    "The models differ in their number of modes, and a best of more is easier, so none is "
+                    f"marked as the best in {', '.join(unfair)}."
                 )
         modes = {name: report.fields.get(MODES_FIELD) for name, report in self.reports.items()}
         if len(set(modes.values())) > 1:

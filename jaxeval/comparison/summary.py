@@ -7,7 +7,7 @@ from jaxeval.comparison.estimates import Difference
 from jaxeval.comparison.pairing import Group, differ_in_modes
 from jaxeval.errors import InputError
 from jaxeval.results import markup
-from jaxeval.results.report import Column, Report
+from jaxeval.results.report import ALL, Column, Report
 from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, Together, Topic
 
 _USUAL_METRICS = 2  # of a protocol that names none for its headline
@@ -57,7 +57,7 @@ def verdicts(
     reports: Mapping[str, Report], groups: Sequence[Group], row: str, differences: Differences
 ) -> Iterator[Footnote]:
     """One line for each model, on its metrics in `row`."""
-    place = f" in the row {row}" if len(next(iter(reports.values())).rows) > 1 else ""
+    place = f" in the row {row}" if row != ALL else ""
     for model in reports:
         tested: dict[str, list[tuple[Column, Difference]]] = {}
         own = [group for group in groups if model in group.models]

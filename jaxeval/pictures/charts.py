@@ -21,6 +21,7 @@ from jaxeval.pictures.style import (
     legend,
     legend_below,
     line_style,
+    model_labels,
     new_figure,
 )
 from jaxeval.pictures.traits import slicings
@@ -29,7 +30,6 @@ from jaxeval.results.report import ALL, Column, Report
 Reports = Report | Mapping[str, Report]
 _MOST_SLICES = 12
 _QUANTILES = 400
-_NAME_CHARACTERS = 36  # what fits under a third of the page
 
 
 def headline(report: Report, key: str | None = None) -> Column:
@@ -140,7 +140,7 @@ def draw_calibration(found: Mapping[str, Calibration | None], ax: Axes | None = 
             style = line_style(index)
             (line,) = ax.plot(bins.stated, bins.observed, marker="o", ms=3, linewidth=1, **style)
             ax.scatter(bins.stated, bins.observed, 90 * bins.modes / bins.modes.max(), style["color"])
-            entries.append((line, label(name, _NAME_CHARACTERS)))
+            entries.append((line, model_labels(found)[name]))
     ax.set(xlabel="Stated probability", ylabel="Share that ends closest", xlim=(0, 1), ylim=(-0.03, 1.03))
     ax.set_title("Calibration of the modes", loc="left")
     legend_below(ax, [*entries, (diagonal, "calibrated")])
@@ -175,7 +175,7 @@ def _curve(report: Report, row: str) -> tuple[np.ndarray, Sequence[float]]:
 
 def _entry(name: str, reports: Mapping[str, Report], column_of: Callable[[Report], Column]) -> str:
     """A model's name, with its own metric wherever the models' metrics differ."""
-    shown = label(name, _NAME_CHARACTERS)
+    shown = model_labels(reports)[name]
     mixed = len({column_of(report).key for report in reports.values()}) > 1
     return f"{shown} ({column_of(reports[name]).key})" if mixed else shown
 

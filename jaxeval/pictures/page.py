@@ -24,7 +24,7 @@ from jaxeval.pictures import charts
 from jaxeval.pictures.forecasts import Forecasts
 from jaxeval.pictures.roads import USUAL_SIZES, uses_usual_sizes
 from jaxeval.pictures.scene import MOST_MODES, draw_scene, scene_legend
-from jaxeval.pictures.style import axes, by_name, label, legend, new_figure
+from jaxeval.pictures.style import axes, by_name, label, legend, model_labels, new_figure
 from jaxeval.pictures.traits import check_data
 from jaxeval.results import markup
 from jaxeval.results.report import Report
@@ -54,8 +54,8 @@ img { display: block; max-width: 100%; }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
 th, td { padding: 0.2em 0.7em; text-align: right; vertical-align: top; }
 th { white-space: pre; }
-th.name { text-align: left; }
-th.name + th.name { font-weight: normal; }
+th.name { text-align: left; font-weight: normal; }
+tr:first-child th { font-weight: normal; color: #555; }
 td small { display: block; color: #666; font-size: 11px; white-space: nowrap; }
 tr.first { border-top: 1px solid #ccc; }
 </style>"""
@@ -90,7 +90,8 @@ def write_page(
     for given in (data, data if maps is None else maps):
         check_data(first, given)
     named: Mapping[str, Model] = by_name(models)
-    title = _text(f"{', '.join(filter(None, reports)) or 'Results'} on {data.info.dataset}")
+    subject = f"{len(reports)} models" if len(reports) > 1 else next(iter(reports)) or "Results"
+    title = _text(f"{subject} on {data.info.dataset}")
     if len(reports) == 1:  # the title names it, so no legend has to
         (name,) = reports
         # Several models under other names are one for each row, as `evaluate` takes them.
@@ -163,20 +164,19 @@ def _worst_scenes(
         return
     across = min(len(worst), 3)
     down = math.ceil(len(worst) / across)
-    figure = new_figure(max(3.9 * across, 6), 4.2 * down + 0.2 * math.ceil((len(reports) + 3) / 4))
+    entries, abreast = scene_legend(forecasts, data), 3 if any(reports) else 5
+    figure = new_figure(max(3.9 * across, 7.5), 4.2 * down + 0.2 * math.ceil(len(entries) / abreast))
     for place, (name, row) in enumerate(worst, 1):
         agents, column = per_agent_of(reports[name]), charts.headline(reports[name])
         ax, agent = axes(figure.add_subplot(down, across, place)), agents["agent_id"][row]
         draw_scene(ax, data, int(agents["scene"][row]), forecasts, agent)
         error = f"{column.key} {markup.cell_text(column.number(agents[column.key][row]))} {column.unit}"
-        lines = [*([label(name, 36)] if len(reports) > 1 else []), f"{error}, agent {label(agent, 14)}"]
+        lines = [
+            *([model_labels(reports)[name]] if len(reports) > 1 else []),
+            f"{error}, agent {label(agent, 14)}",
+        ]
         ax.set_title("\n".join([*lines, ax.get_title("left")]), loc="left", fontsize="small")
-    legend(
-        figure,
-        scene_legend(forecasts, data),
-        loc="outside upper center",
-        ncols=across + (1 if any(reports) else 2),
-    )
+    legend(figure, entries, loc="outside upper center", ncols=abreast)
     caption = (
         f"The largest errors{' of each model in turn' if len(reports) > 1 else ''}, with no track or "
         "scenario twice. "

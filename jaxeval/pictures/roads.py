@@ -44,6 +44,12 @@ def draw_map(ax: Axes, batch: Batch) -> None:
         ax.add_artist(PathPatch(Path.make_compound_path(*rings), color=_ROAD, linewidth=0, zorder=0.6))
     (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
     points = np.where(road.valid[0, ..., None], road.points[0] + origin, np.nan)
+    # A piece ends a step short of the next one of its feature.
+    joined = np.full_like(points[:, :1], np.nan)
+    if road.feature is not None:
+        continues = np.flatnonzero(road.feature[0, :-1] == road.feature[0, 1:])
+        joined[continues] = points[continues + 1, :1]
+    points = np.concatenate([points, joined], axis=1)
     # Only what is in view, or a city's lanes would fill the page's file.
     low, high = np.fmin.reduce(points, axis=1), np.fmax.reduce(points, axis=1)
     in_view = (low <= (right, top)).all(axis=1) & (high >= (left, bottom)).all(axis=1)

@@ -16,7 +16,16 @@ from jaxeval.evaluation.models import Model
 from jaxeval.forecast import Forecast
 from jaxeval.pictures.forecasts import Forecasts, models_by_name
 from jaxeval.pictures.roads import LANES, box_sizes, draw_boxes, draw_map
-from jaxeval.pictures.style import LegendEntry, Style, axes, figure_of, label, legend, line_style
+from jaxeval.pictures.style import (
+    LegendEntry,
+    Style,
+    axes,
+    figure_of,
+    label,
+    legend,
+    line_style,
+    model_labels,
+)
 
 MOST_MODES = 20
 _LEAST_WIDTH = {"m": 4.0, "px": 100.0}
@@ -107,11 +116,12 @@ def draw_scene(
 
 
 def scene_legend(models: Mapping[str, Forecasts], data: Dataset) -> list[LegendEntry]:
+    names = model_labels(models).values()
     star: Style = {"marker": "*", "markerfacecolor": "white", "markersize": 9, "markeredgewidth": 0.8}
     return [
         (Line2D([], [], marker="o", markersize=5, **_HISTORY), "history"),
         (Line2D([], [], **_TRUTH, **star), "true future"),
-        *((Line2D([], [], **line_style(i)), label(name, 36) or "forecast") for i, name in enumerate(models)),
+        *((Line2D([], [], **line_style(i)), name or "forecast") for i, name in enumerate(names)),
         (Line2D([], [], **_OTHERS), "other agents"),
         *([(Line2D([], [], **LANES), "lanes")] if data.has_maps else []),
     ]

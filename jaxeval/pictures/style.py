@@ -1,6 +1,7 @@
 """What the pictures share: colours, axes, and labels that stay text."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from matplotlib.artist import Artist
@@ -15,7 +16,7 @@ from jaxeval.errors import printable
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _DASHES = ("-", "--", ":", "-.")
-_LABEL_CHARACTERS = 48
+_LABEL_CHARACTERS, _NAME_CHARACTERS, _CONTEXT_CHARACTERS = 48, 36, 5
 _AXIS_TITLE_INCHES = 0.55
 _T = TypeVar("_T")
 
@@ -36,6 +37,20 @@ def label(text: object, limit: int = _LABEL_CHARACTERS) -> str:
     if len(shown) > limit:
         shown = f"{shown[: limit // 3]}…{shown[limit // 3 - limit + 1 :]}"
     return shown.replace("$", r"\$")
+
+
+def model_labels(names: Iterable[str]) -> dict[str, str]:
+    """A `label` for each name that fits under a third of the page, and keeps what tells it from the others."""
+    alike: dict[str, list[str]] = {}
+    for name in (labels := dict.fromkeys(names, "")):
+        alike.setdefault(label(name, _NAME_CHARACTERS), []).append(name)
+    for shown, group in alike.items():
+        start = max(len(os.path.commonprefix(group)) - _CONTEXT_CHARACTERS, 0)
+        parts = [f"…{name[start:][: _NAME_CHARACTERS - 2]}…" for name in group]
+        if len(set(parts)) < len(group):
+            parts = [f"{number}: {part}" for number, part in enumerate(parts, 1)]
+        labels |= dict(zip(group, map(label, parts), strict=True)) if len(group) > 1 else {group[0]: shown}
+    return labels
 
 
 def by_name(given: _T | Mapping[str, _T]) -> Mapping[str, _T]:

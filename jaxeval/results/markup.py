@@ -11,7 +11,7 @@ import numpy as np
 from jaxeval.errors import printable
 from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, Together, Topic
 
-_TEXT_WIDTH, _HTML_WIDTH = 140, 144  # characters
+_TEXT_WIDTH, _HTML_WIDTH = 140, 132  # characters
 _BOLD, _PLAIN = "\x1b[1m", "\x1b[0m"  # a terminal's codes, which no printable text holds
 _BEST = "*"
 _LATEX = {

@@ -75,7 +75,7 @@ def test_runs_that_differ_alike_on_every_unit_give_welchs_test():
 
 def test_identical_runs_leave_the_interval_of_the_data():
     values = np.random.default_rng(0).gamma(2, size=60)
-    report = report_of(values, np.arange(60), 0, row=np.repeat(["a", "b"], [20, 40]))
+    report = report_of(values, np.arange(60), np.arange(60), row=np.repeat(["a", "b"], [20, 40]))
     one, three = (jaxeval.intervals(runs)["average"]["ADE"] for runs in (report, [report] * 3))
     assert (three.low, three.high) == pytest.approx((one.low, one.high))
 

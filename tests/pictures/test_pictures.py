@@ -1,6 +1,7 @@
 import base64
 import dataclasses
 import re
+import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -15,6 +16,7 @@ pytest.importorskip("matplotlib")
 from jaxeval import pictures
 from jaxeval.pictures import traits
 from jaxeval.pictures.forecasts import Forecasts
+from jaxeval.pictures.roads import USUAL_SIZES
 
 AWKWARD = "_$\\bad{$ <script>x</script> 模型"
 
@@ -161,3 +163,60 @@ def test_the_page_draws_with_the_seed_that_was_scored(walkers, tmp_path):
         pictures.write_page(tmp_path / "p.html", report, model, walkers, seed=seed)
         pages[seed] = Page(tmp_path / "p.html").images[-1]
     assert pages[None] == pages[3] != pages[0]
+
+
+def test_long_names_stay_apart_and_off_the_curves(baselines):
+    names = [f"experiments/2027/{kind}/checkpoints/epoch_60/last.ckpt" for kind in ("wide", "deep", "x" * 50)]
+    figure = pictures.plot_horizon(dict.fromkeys(names, baselines["linear"]))
+    figure.draw_without_rendering()
+    (ax,) = figure.axes
+    wide, deep, _ = (text.get_text() for text in ax.get_legend().get_texts())
+    assert "wide" in wide and "deep" in deep
+    box = ax.get_legend().get_window_extent()
+    assert box.y0 >= 0 and box.y1 <= ax.xaxis.label.get_window_extent().y0 and box.x1 <= figure.bbox.x1
+
+
+def test_a_mapping_of_folds_is_one_model(real_data):
+    data = jaxeval.prepare("eth_ucy", real_data / "eth_ucy")
+    folds = dict.fromkeys(data.info.rows, "linear")
+    for models, names in ((folds, ["forecast"]), ({"eth": "linear", "mine": folds}, ["eth", "mine"])):
+        (legend,) = pictures.plot_scene(data, 0, models).legends
+        assert [text.get_text() for text in legend.get_texts()][2:-1] == names
+
+
+@pytest.mark.parametrize(("dataset", "folder"), [("av2", "av2/val"), ("waymo", "waymo/real/scenarios")])
+def test_a_scene_shows_its_lanes_and_boxes(real_data, dataset, folder):
+    data = jaxeval.prepare(dataset, real_data / folder, maps=True)
+    batch, (ax,) = data.scene(0), pictures.plot_scene(data, 0).axes
+    slot = np.flatnonzero(batch.scored[0])[0]
+    _, scored = (c for c in ax.collections if type(c).__name__ == "PolyCollection")
+    corners = scored.get_paths()[0].vertices[:4] @ [1, 1j]
+    size = (
+        batch.observed.size[0, slot]
+        if dataset == "waymo"
+        else USUAL_SIZES[batch.observed.agent_type[0, slot]]
+    )
+    ahead = size[0] * np.exp(1j * batch.observed.heading[0, slot, -1])
+    assert corners.mean() == pytest.approx(batch.to_world(batch.last_position)[0, slot] @ [1, 1j], abs=1e-3)
+    assert (corners[0] - corners[3], abs(corners[0] - corners[1])) == pytest.approx(
+        (ahead, size[1]), abs=1e-3
+    )
+    lanes = np.concatenate(ax.collections[-3].get_segments()) @ [1, 1j]
+    road = batch.observed.map
+    is_lane = road.valid[0] & (road.type[0, :, None] <= jaxeval.MapType.LANE_BUS)
+    known = batch.to_world(road.points)[0, is_lane] @ [1, 1j]
+    assert np.nanmin(np.abs(known - corners.mean())) == pytest.approx(
+        np.nanmin(np.abs(lanes - corners.mean()))
+    )
+    assert len(ax.patches) == (1 if dataset == "av2" else 0)  # the drivable area
+
+
+def test_the_page_reads_the_maps_that_are_there_and_changes_no_result(real_data, tmp_path, capsys):
+    shutil.copytree(real_data / "av2/val", tmp_path / "val", ignore=shutil.ignore_patterns("*.json"))
+    main(["benchmark", "--dataset=av2", f"--data={real_data / 'av2/val'}"])
+    plain = capsys.readouterr().out
+    for folder, has_maps in ((real_data / "av2/val", True), (tmp_path / "val", False)):
+        main(["benchmark", "--dataset=av2", f"--data={folder}", f"--html={tmp_path / 'p.html'}"])
+        printed, page = capsys.readouterr(), Page(tmp_path / "p.html")
+        assert printed.out == plain and "boxes have a usual one" in page.text
+        assert ("lanes" in page.labels, "shows no maps" not in printed.err) == (has_maps, has_maps)

@@ -31,9 +31,21 @@ def simulated(data_seed, model_seed, scenarios, skill=0.0):
     is_true = matched & (np.where(matched, score[:, :, None], -1).argmax(-1)[..., None] == np.arange(MODES))
     no, zero = np.zeros(shape, bool), np.zeros((*shape, STEPS))
     return GroupScores(
-        object_type=kind, bucket=bucket, bad_index=no, coarse=no, non_finite=no, min_ade=zero, has_ade=has_fde,
-        min_fde=zero, has_fde=has_fde, overlap=zero, score=score, counted=counted, matched=matched, is_true=is_true,
-    )  # fmt: skip
+        object_type=kind,
+        bucket=bucket,
+        bad_index=no,
+        coarse=no,
+        non_finite=no,
+        min_ade=zero,
+        has_ade=has_fde,
+        min_fde=zero,
+        has_fde=has_fde,
+        overlap=zero,
+        score=score,
+        counted=counted,
+        matched=matched,
+        is_true=is_true,
+    )
 
 
 def report_of(groups, index=None):
@@ -86,7 +98,7 @@ def test_a_better_model_is_found_over_runs():
     }
     result = jaxeval.compare(models, resamples=100)
     assert all(difference.low > 0 for difference in result.differences["b"]["all"].values())
-    assert "b: Against a in the row all, better in mean_average_precision" in str(result)
+    assert "b: Against a, better in mean_average_precision" in str(result)
     assert [number.is_best for _, *numbers in result.tables()[0].lines for number in numbers] == [
         False
     ] * 2 + [True] * 2
