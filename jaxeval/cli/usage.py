@@ -9,7 +9,9 @@ from jaxeval.data.records import SEED, DatasetRecord
 
 # The registry of measures needs JAX, so a test holds this list to it.
 METRICS = {
-    "Distances": ("ade mse min_ade min_fde ade_at_min_fde expected_error first_mode first_three heading"),
+    "Distances": (
+        "ade mse rmse min_ade min_fde ade_at_min_fde expected_error first_mode first_three heading"
+    ),
     "Misses": "miss_rate nuscenes_miss_rate",
     "Probabilities": "brier brier_min_ade brier_min_fde probabilistic",
     "Likelihoods": "kde_nll gaussian_nll laplace_nll log_likelihood",

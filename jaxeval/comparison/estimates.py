@@ -218,9 +218,14 @@ def _contributions(
         if column.over == "scenes":
             counted = counted[np.unique(agents["scene"][members[counted]], return_index=True)[1]]
         if len(counted):
-            sums, counts = (np.bincount(unit[counted], w, units) for w in (values[counted], None))
-            means.append(sums.sum() / counts.sum())
-            parts.append(contributions(sums, counts))
+            terms = values[counted].astype(float) ** (2 if column.is_root_mean_square else 1)
+            sums, counts = (np.bincount(unit[counted], w, units) for w in (terms, None))
+            mean, part = sums.sum() / counts.sum(), contributions(sums, counts)
+            if column.is_root_mean_square and mean > 0:  # a small change in a square is twice its root's
+                mean = math.sqrt(mean)
+                part[0] /= 2 * mean
+            means.append(mean)
+            parts.append(part)
     stated = report.rows[name].metrics[column.key]
     if not means or not math.isclose(np.mean(means), stated, rel_tol=_REBUILT, abs_tol=1e-7):
         return np.full((2, units), np.nan)

@@ -1,6 +1,5 @@
 """What the pictures share: colours, axes, and labels that stay text."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -40,12 +39,13 @@ def label(text: object, limit: int = _LABEL_CHARACTERS) -> str:
 
 
 def model_labels(names: Iterable[str]) -> dict[str, str]:
-    """A `label` for each name that fits under a third of the page, and keeps what tells it from the others."""
+    """For each name, a `label` that fits under a third of the page and tells it from the others."""
     alike: dict[str, list[str]] = {}
     for name in (labels := dict.fromkeys(names, "")):
         alike.setdefault(label(name, _NAME_CHARACTERS), []).append(name)
     for shown, group in alike.items():
-        start = max(len(os.path.commonprefix(group)) - _CONTEXT_CHARACTERS, 0)
+        differing = (i for i, letters in enumerate(zip(*group, strict=False)) if len(set(letters)) > 1)
+        start = max(next(differing, min(map(len, group))) - _CONTEXT_CHARACTERS, 0)
         parts = [f"…{name[start:][: _NAME_CHARACTERS - 2]}…" for name in group]
         if len(set(parts)) < len(group):
             parts = [f"{number}: {part}" for number, part in enumerate(parts, 1)]

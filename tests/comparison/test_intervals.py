@@ -200,3 +200,13 @@ def test_every_number_on_eth_ucy_has_an_interval(real_data):
     assert found["univ"]["minADE_20"].units == 722  # two recordings, whose ids overlap
     assert found["eth"]["sceneADE_20"].unit == found["eth"]["JADE_20"].unit == "blocks of time"
     assert all(e.low < e.value < e.high for row in found.values() for e in row.values())
+
+
+def test_a_root_mean_square_has_the_spread_of_leaving_out_units():
+    values = np.abs(np.random.default_rng(6).normal(0, 3, 400))
+    report, root = independent(values), np.sqrt(np.mean(values**2))
+    row = dataclasses.replace(report.rows["all"], metrics={"ADE": root})
+    column = dataclasses.replace(report.columns[0], is_root_mean_square=True)
+    found = jaxeval.intervals(dataclasses.replace(report, rows={"all": row}, columns=[column]))["all"]["ADE"]
+    error = np.sqrt(399) * np.std([np.sqrt(np.mean(np.delete(values, i) ** 2)) for i in range(400)])
+    assert found.low < root < found.high and 1.9 < (found.high - found.low) / 2 / error < 2.3
