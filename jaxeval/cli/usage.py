@@ -6,19 +6,8 @@ from absl import flags
 
 from jaxeval import registry
 from jaxeval.data.records import SEED, DatasetRecord
+from jaxeval.results.metric_names import METRICS
 
-# The registry of measures needs JAX, so a test holds this list to it.
-METRICS = {
-    "Distances": (
-        "ade mse rmse min_ade min_fde ade_at_min_fde expected_error first_mode first_three heading"
-    ),
-    "Misses": "miss_rate nuscenes_miss_rate",
-    "Probabilities": "brier brier_min_ade brier_min_fde probabilistic",
-    "Likelihoods": "kde_nll gaussian_nll laplace_nll log_likelihood",
-    "Whole scenes": "joint_minima worlds world_ade_at_min_fde",
-    "Collisions": "collision_rate actor_collisions neighbour_collisions",
-    "Maps": "off_road",
-}
 _FIRST, _READER_OPTIONS = "Input", "Options of some data sets"
 # By the module that defines the flag.
 _GROUPS = {

@@ -1,6 +1,5 @@
 """The nuScenes prediction challenge: its tables and its submissions."""
 
-from jaxeval.nuscenes.scenes import read
-from jaxeval.nuscenes.submissions import read_predictions, write_submission
+import lazy_loader
 
-__all__ = ["read", "read_predictions", "write_submission"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,9 +3,9 @@ import json
 import numpy as np
 
 import jaxeval
-from jaxeval.cli import usage
 from jaxeval.cli.main import main
 from jaxeval.protocols.measures import MEASURES
+from jaxeval.results.metric_names import METRICS
 
 
 def test_the_plain_command_prints_eight_lines_and_the_rest_on_request(tmp_path, capsys):
@@ -29,7 +29,7 @@ def test_what_is_wrong_or_withheld_stays_on_the_first_screen():
 
 
 def test_the_help_groups_the_flags_and_lists_every_metric(run_python):
-    assert sorted(" ".join(usage.METRICS.values()).split()) == sorted(MEASURES)
+    assert sorted(" ".join(METRICS.values()).split()) == sorted(MEASURES)
     script = (
         "import sys; from jaxeval.cli.main import main; main(['compare', '--help']); "
         "assert not {'jax', 'numpy'} & set(sys.modules)"

@@ -129,5 +129,5 @@ def test_mistakes_with_seeds_are_refused(arguments, message):
 
 if __name__ == "__main__":
     for design in DESIGNS:
-        rates = {source: called_different(*design, [source], 1000) for source in SOURCES}
+        rates = {source: called_different(*design, [source], 500) for source in SOURCES}
         print(design, rates, "found:", called_different(*design, ["both"], 200, gap=0.2), flush=True)

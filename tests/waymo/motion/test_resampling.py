@@ -105,5 +105,5 @@ def test_a_better_model_is_found_over_runs():
 
 
 if __name__ == "__main__":
-    for size in (100, 1000):
-        print(size, rates(size, 200, 400), flush=True)
+    for size in (100, 500):
+        print(size, rates(size, 100, 400), flush=True)
