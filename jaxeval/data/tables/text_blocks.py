@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 Columns = dict[int, "pa.Array"]
 _NEWLINE, _SPACE = b"\n "
 _MAYBE_COMMENT = re.compile(r'^[^\S\n]*"?#[\s",;|]', re.MULTILINE)
-_TO_SPACES = bytes.maketrans(b"\t\v\f\x1c\x1d\x1e\x1f", b" " * 7)
+_PIECE = 2**16
+_OTHER_SPACES = b"\t\v\f\x1c\x1d\x1e\x1f"
 
 
 class Kind(enum.Enum):
@@ -106,9 +107,21 @@ def _single_spaced(text: str) -> bytes:
     """The lines with one space between their cells and none around them."""
     if not text.isascii():
         text = re.sub(r"[^\S\n]", " ", text)
-    characters = np.frombuffer(text.encode().translate(_TO_SPACES), np.uint8)
-    # First go the spaces that follow a space or start a line, and then those that end one.
+    spaced = text.encode()
+    if any(space in spaced for space in _OTHER_SPACES):
+        spaced = spaced.translate(bytes.maketrans(_OTHER_SPACES, b" " * len(_OTHER_SPACES)))
+    characters = np.frombuffer(spaced, np.uint8)
+    # In pieces, since fresh memory for whole masks would cost more than the work does.
+    pieces = (characters[max(at - 1, 0) : at + _PIECE] for at in range(0, len(spaced), _PIECE))
+    spaced = b"".join([spaced[:1].strip(b" "), *map(_after_first, pieces)])
+    return spaced.replace(b" \n", b"\n")
+
+
+def _after_first(characters: np.ndarray) -> bytes:
+    """All but the first character, without the spaces that follow a space or start a line."""
     is_space = characters == _SPACE
-    if (extra := is_space & np.append(True, is_space[:-1] | (characters[:-1] == _NEWLINE))).any():
-        characters = characters[~extra]
-    return characters.tobytes().replace(b" \n", b"\n")
+    is_extra = is_space[1:] & (is_space[:-1] | (characters[:-1] == _NEWLINE))
+    if not is_extra.any():
+        return characters[1:].tobytes()
+    # Deleting a byte that UTF-8 never holds is faster than selecting the others.
+    return (characters[1:] | is_extra * np.uint8(255)).tobytes().translate(None, b"\xff")

@@ -15,6 +15,7 @@ MAX_LINE_CHARACTERS = 100_000
 COMMENT = re.compile(r"#(\s|$)")
 _SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of spaces and tabs
 _NUMBER = re.compile(r"\s*[-+\u2212]?(\d+([.,]\d+|\.)?|\.\d+)([eE][-+]?\d+)?\s*")
+_STARTS_A_WORD = re.compile(r'[\s"]*[^\W\d]').match
 _TIME_OF_DAY = re.compile(r"\s*\d\d:\d\d:\d\d")
 
 
@@ -111,7 +112,7 @@ def starts_a_table(head: Sequence[str], schema: Schema, chosen: Chosen) -> bool:
 
 
 def _check_not_transposed(head: Sequence[str], schema: Schema, chosen: Chosen, source: str) -> None:
-    first_cells = [re.split(r"[\t;|,]|\s[-+\d]", line[:100])[0] for line in head if line[:1] != "#"]
+    first_cells = [re.split(r"[\t;|,]|\s[-+\d]", line[:100])[0] for line in head if _STARTS_A_WORD(line)]
     found = schema.matches(first_cells, {f: name for f, name in chosen.items() if not isinstance(name, int)})
     if not schema.missing(found, {}):
         names = ", ".join(first_cells[row].strip() for row in sorted(rows[0] for rows in found.values()))

@@ -34,6 +34,7 @@ from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
 BLOCK_CHARACTERS = 2**20
+_THREADED_BLOCKS = 4  # for fewer, starting threads takes longer than it saves
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _EMPTY = ("", "NA", "null", "NULL", "None")
 
@@ -44,7 +45,8 @@ def read_text_table(path: Path, schema: Schema, chosen: Chosen) -> Table:
         layout = find_layout(head, schema, chosen, str(path))
         parser = _Parser(str(path), layout, schema)
         texts = itertools.chain(["".join(head[layout.skip :]) + _more(file)], iter(lambda: _more(file), ""))
-        blocks = in_threads(parser.split, texts, os.cpu_count() or 1)
+        is_long = path.stat().st_size > _THREADED_BLOCKS * BLOCK_CHARACTERS
+        blocks = in_threads(parser.split, texts, os.cpu_count() or 1) if is_long else map(parser.split, texts)
         for block, columns in blocks:
             if not parser.add_block(block, columns):
                 parser.add_lines(block, (later for later, _ in blocks))
