@@ -38,7 +38,8 @@ def with_ids(ids: Ids, recording: np.ndarray) -> np.ndarray:
     elif isinstance(ids, str):
         names = [ids] if ids in known else [name.strip() for name in ids.split(",") if name.strip()]
     else:
-        listed = np.ravel(np.array(list(ids) if isinstance(ids, Iterable) else ids, object)).tolist()
+        given = ids.tolist() if hasattr(ids, "tolist") else ids
+        listed = given if isinstance(given, Iterable) else [given]
         names = [name.decode() if isinstance(name, bytes) else str(name) for name in listed]
     if not names:
         raise InputError(f"{source} names no recording or scenario")
