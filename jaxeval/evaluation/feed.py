@@ -1,5 +1,6 @@
 """Chooses batch shapes, and keeps the devices fed while they work."""
 
+import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,7 +11,8 @@ from jaxeval.evaluation.forecaster import Forecaster
 
 BATCH_POINTS = 2**21  # predicted points a device gets at once: 16 MB
 _MODEL_SLOTS = 2**11  # and agents, where a model's activations may be far larger than its output
-_POINTS_PER_COMPILE = 2**25  # scoring this much padding takes about as long as one more compile
+# So much padding, in predicted points, takes about as long as one more compile.
+SCORING_COMPILE, FORECAST_COMPILE = 2**25, 2**23
 _T = TypeVar("_T")
 
 
@@ -21,17 +23,28 @@ def planned_batches(
     size: int | None = None,
     devices: int = 1,
     shard: tuple[int, int] = (0, 1),
+    compile_cost: int = FORECAST_COMPILE,
 ) -> Iterator[Batch]:
     """Batches of as many scenes as suit the forecaster, and of at most `size`."""
     widths, points = data.widths, forecaster.modes * data.info.pred_len
-    padding = sum((max(widths) - width) * scenes for width, scenes in widths.items()) * max(points, 128)
-    one_shape = forecaster.cheap and padding <= _POINTS_PER_COMPILE * (len(widths) - 1)
+    merged = _merged_widths(widths, compile_cost // max(points, 128)) if forecaster.cheap else []
     slots = devices * max(1, min(BATCH_POINTS // points, 2**15 if forecaster.cheap else _MODEL_SLOTS))
     scenes = 1 << (max(1, len(data) // shard[1]) - 1).bit_length()
     if size is not None and size < scenes:
         # Only a power of two can be halved all the way down to what fits.
         scenes = size if size * max(widths) <= slots else 1 << (int(size).bit_length() - 1)
-    return data.batches(scenes, shard=shard, max_agent_slots=slots, one_shape=one_shape, multiple_of=devices)
+    return data.batches(scenes, shard=shard, max_agent_slots=slots, multiple_of=devices, widths=merged)
+
+
+def _merged_widths(scenes_by_width: dict[int, int], slots: int) -> list[int]:
+    """The widths that are left once each has joined the next, where that adds at most so many slots."""
+    scenes = dict(sorted(scenes_by_width.items()))
+    while len(scenes) > 1:
+        padding, narrow, wide = min(((b - a) * scenes[a], a, b) for a, b in itertools.pairwise(scenes))
+        if padding > slots:
+            break
+        scenes[wide] += scenes.pop(narrow)
+    return list(scenes)
 
 
 def read_ahead(batches: Iterator[_T]) -> Iterator[_T]:

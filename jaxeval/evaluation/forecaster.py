@@ -4,6 +4,7 @@ What is scored is what the predictor, as it is now, returns for that scene. So e
 compiled code is found by the traced program, never by the predictor's identity.
 """
 
+import contextlib
 import dataclasses
 import functools
 import typing
@@ -60,7 +61,8 @@ class Method(NamedTuple):
     def finish(self, inputs: SceneInputs | Forecast) -> Forecast:
         if not self.compiled:
             return typing.cast(Forecast, inputs)
-        return _applied(self.apply, *jax.device_put((self.shared, inputs)))
+        with sending():
+            return _applied(self.apply, self.shared, inputs)
 
     def forecast(self, batch: Batch) -> Forecast:
         """As NumPy arrays."""
@@ -188,6 +190,11 @@ class _UsersPredictor:
         forecast = on_host(self._predictor, self._request, self._seed, batch)
         check_modes({self.modes, forecast.positions.shape[2]})
         return forecast
+
+
+def sending() -> contextlib.AbstractContextManager[None]:
+    """Lets `jit` take host arrays on purpose. It sends small ones several times faster than `device_put`."""
+    return jax.transfer_guard_host_to_device("allow")
 
 
 def _given(shared: None, forecast: Forecast) -> Forecast:

@@ -15,7 +15,7 @@ from jaxeval.data.subsets import Ids
 from jaxeval.errors import InputError
 from jaxeval.evaluation.feed import planned_batches, read_ahead
 from jaxeval.evaluation.folds import check_held_out
-from jaxeval.evaluation.forecaster import Apply
+from jaxeval.evaluation.forecaster import Apply, sending
 from jaxeval.evaluation.kept import Kept, from_all_hosts, identities, in_scene_order
 from jaxeval.evaluation.models import Model, RowNames
 from jaxeval.evaluation.run import Run
@@ -96,8 +96,9 @@ def evaluate(
             for batch, method, arrays in steps:
                 if method is not placed:
                     placed, shared = method, jax.device_put(method.shared, whole)
-                arrays = jax.device_put(arrays, split)
-                state, scores = _step(scorer, method.apply, mesh, per_agent, state, shared, arrays)
+                arrays = jax.device_put(arrays, split) if mesh else arrays
+                with sending():
+                    state, scores = _step(scorer, method.apply, mesh, per_agent, state, shared, arrays)
                 kept.push(name, batch, scores)
                 advance(int((batch.index >= 0).sum()))
     kept.flush()

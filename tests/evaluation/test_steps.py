@@ -7,7 +7,7 @@ import pytest
 
 import jaxeval
 from jaxeval import baselines
-from jaxeval.evaluation import loop, steps
+from jaxeval.evaluation import feed, loop, steps
 
 
 @pytest.fixture(scope="module")
@@ -63,3 +63,12 @@ def test_runs_take_each_scene_once_and_fit_their_step(seed):
     assert [scene for run in runs for scene in range(len(counts))[run]] == list(range(len(counts)))
     assert counts[runs[0]].sum() <= size - taken
     assert all(0 < counts[run].sum() <= size for run in runs[1:])
+
+
+def test_widths_merge_while_their_padding_is_cheap(data):
+    assert feed._merged_widths({2: 500, 4: 300, 8: 1_000, 64: 900, 128: 5}, 5_000) == [8, 64, 128]
+    crowd = data.select(context=False)
+    narrowest, widest = min(crowd.widths), max(crowd.widths)
+    batches = list(crowd.batches(7, widths=[narrowest + 1]))
+    assert narrowest + 1 < widest and {batch.scored.shape[1] for batch in batches} == {narrowest + 1, widest}
+    assert sum(batch.scored.sum() for batch in batches) == crowd.agent_count

@@ -14,6 +14,7 @@ from jaxeval import registry
 from jaxeval.data.labels import Labelling
 from jaxeval.data.records import ProtocolRecord
 from jaxeval.data.scenes import Role, Source
+from jaxeval.data.store import schedule
 from jaxeval.data.store.batch import Batch, without_none
 from jaxeval.data.store.drivable import DrivableReader
 from jaxeval.data.store.folders import TemporaryFolder
@@ -219,6 +220,7 @@ class Dataset:
         max_agent_slots: int | None = None,
         one_shape: bool = False,
         multiple_of: int = 1,
+        widths: Sequence[int] = (),
     ) -> Iterator[Batch]:
         """Every scene once, in batches of `size` scenes. A bucket's last batch is filled with masked scenes.
 
@@ -231,6 +233,8 @@ class Dataset:
             max_agent_slots: Halve `size` for crowded buckets until scenes times agents is at most this.
             one_shape: Pad every batch to the largest sizes, which trades padding for a single compile.
             multiple_of: Round each batch's size up to a multiple of this, such as the device count.
+            widths: Pad the agents to the least of these counts that holds them, or else to the widest
+                bucket's, and the maps likewise. This lies between a shape for each bucket and `one_shape`.
         """
         shard_index, shard_count = shard
         if size < 1 or not 0 <= shard_index < shard_count:
@@ -238,27 +242,23 @@ class Dataset:
         if shuffle and seed is None:
             seed = self._epochs[shard_index, shard_count]
             self._epochs[shard_index, shard_count] += 1
-        random = None if seed is None else np.random.default_rng(seed)
-        groups = {max(self.widths, default=1): self._parts} if one_shape else self._by_width()
-        steps: list[tuple[list[Part], BatchShape, Sequence[int] | np.ndarray]] = []
-        for width, parts in groups.items():
-            scenes = size
-            while max_agent_slots and scenes * width > max_agent_slots and scenes % 2 == 0:
-                scenes //= 2
-            scenes += -scenes % multiple_of
-            shape, total = self._shape(parts, scenes, width), sum(len(part.scenes) for part in parts)
-            order, stride = random.permutation(total) if random else range(total), scenes * shard_count
-            steps += [(parts, shape, order[start : start + stride]) for start in range(0, total, stride)]
+        parts = self._by_width()
+        if fixed := bool(one_shape or widths):
+            parts = self._by_width([*widths, max(parts, default=1)])
+        groups, shapes = {}, {}
+        for width, alike in parts.items():
+            scenes = schedule.batch_size(size, width, max_agent_slots, multiple_of)
+            groups[width] = schedule.Group(sum(len(part.scenes) for part in alike), scenes)
+            shapes[width] = self._shape(alike, scenes, width)
 
-        def read(parts: list[Part], shape: BatchShape, of_all_shards: Sequence[int] | np.ndarray) -> Batch:
-            chosen = np.asarray(of_all_shards, np.int64)
-            if not one_shape and (sizes := self._map_rows(at_places(parts, chosen))):
+        def read(width: int, chosen: np.ndarray) -> Batch:
+            shape = shapes[width]
+            if not fixed and (sizes := self._map_rows(at_places(parts[width], chosen))):
                 shape = dataclasses.replace(shape, rows={**shape.rows, **sizes})
-            return self._read(at_places(parts, chosen[shard_index * shape.scenes :][: shape.scenes]), shape)
+            own = chosen[shard_index * shape.scenes :][: shape.scenes]
+            return self._read(at_places(parts[width], own), shape)
 
-        return (
-            read(*steps[step]) for step in (random.permutation(len(steps)) if random else range(len(steps)))
-        )
+        return (read(*step) for step in schedule.epoch(groups, shard_count, seed))
 
     def scored_counts(self) -> tuple[np.ndarray, np.ndarray]:
         """Each scene's `Batch.index` and its number of scored agents, in the order that reads fastest."""
@@ -325,10 +325,11 @@ class Dataset:
             groups |= labelling.groups(scenes.index, scenes.scored, self._role)
         return groups
 
-    def _by_width(self) -> dict[int, list[Part]]:
+    def _by_width(self, choices: Sequence[int] = ()) -> dict[int, list[Part]]:
         groups: dict[int, list[Part]] = {}
         for part in self._parts:
             width = part.bucket.width if self._context else agent_slots([part], f"role_{self._role}")
+            width = min((choice for choice in choices if choice >= width), default=width)
             groups.setdefault(width, []).append(part)
         return dict(sorted(groups.items()))
 
