@@ -142,6 +142,7 @@ def _sharding() -> jax.sharding.Sharding:
     if not can_compile():
         raise InputError("compiling for an H100 needs XLA's CUDA compiler: pip install -r .ci/h100.txt")
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"  # the compiler needs neither cuDNN nor cuBLAS
+    jax.config.update("jax_enable_compilation_cache", False)  # only a card could load what it holds
     properties = " ".join(f"{name}: {value}" for name, value in _PROPERTIES.items())
     topology = topologies.get_topology_desc(
         platform="cuda", target_config=f"gpu_device_info {{ {properties} }} {_SOFTWARE}", topology="1x1x1"

@@ -1,9 +1,11 @@
 """Loops over the True entries of a mask, a block at a time.
 
 Shapes stay fixed, yet padding costs next to nothing and temporaries are the size of a block. The number
-of turns depends on the data, so these loops have no reverse-mode derivative.
+of turns depends on the data, so these loops have no reverse-mode derivative. They are for the CPU alone:
+an accelerator would stop for the host at every turn.
 """
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,13 +18,11 @@ from jaxeval.metrics.masked import unsigned
 Tree = TypeVar("Tree")
 
 _WORD = 32
-_ACCELERATOR_FACTOR = 256  # there each turn costs a launch, and there is no cache to fit
 
 
 def block_size(item_size: int, budget: int) -> int:
     """How many items make a block, for a `budget` that suits a CPU's cache."""
-    factor = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR
-    return max(budget * factor // item_size, 1)
+    return max(budget // item_size, 1)
 
 
 def rows(array: Array, index: Array) -> Array:
@@ -54,13 +54,17 @@ def fold_chosen(step: Callable[[Tree, Array], Tree], state: Tree, chosen: Array,
 def map_chosen(kernel: Callable[..., Tree], arrays: tuple[Array, ...], chosen: Array, size: int) -> Tree:
     """`kernel(*arrays)` at the `chosen` entries of their first axis, and zeros at the others."""
 
+    @functools.partial(jax.jit, inline=True)  # so that one trace gives both the shapes and the loop's body
+    def block(index: Array) -> Tree:
+        return kernel(*(rows(array, index) for array in arrays))
+
     def step(results: Tree, index: Array) -> Tree:
-        block = kernel(*(rows(array, index) for array in arrays))
-        return jax.tree.map(lambda result, part: result.at[index].set(part), results, block)
+        return jax.tree.map(lambda result, part: result.at[index].set(part), results, block(index))
 
     # `zeros_like`, so that under `shard_map` the state varies over the same axes as the input.
     empty = jax.tree.map(
-        lambda result: jnp.zeros_like(arrays[0], result.dtype, result.shape), jax.eval_shape(kernel, *arrays)
+        lambda part: jnp.zeros_like(arrays[0], part.dtype, (chosen.size, *part.shape[1:])),
+        jax.eval_shape(block, jnp.zeros_like(chosen, jnp.int32, (min(size, chosen.size),))),
     )
     return fold_chosen(step, empty, chosen, size)
 

@@ -1,6 +1,7 @@
 """Collisions between agents' centres. The results are counts, so their gradient is 0."""
 
 import functools
+import itertools
 import math
 import operator
 
@@ -112,22 +113,62 @@ def _collisions(
     valid = as_mask(valid, pred.shape[:-3] + pred.shape[-2:-1])
     counted = counted_modes(valid, mode_valid, pred.shape[:-2])
     pred, threshold = lax.stop_gradient((pred, threshold))
+    options = {"threshold": threshold, "between_steps": between_steps}
     if pred.shape[-4] <= _FEW_AGENTS and not between_steps:
-        hit, broken = _all_pairs(pred, valid, counted, threshold)
+        on_cpu = functools.partial(_few_pairs, threshold=threshold)
     else:
-        search = functools.partial(_near_pairs, threshold=threshold, between_steps=between_steps)
-        hit, broken = on_each_shard(search, (pred, valid, counted), independent_axes=pred.ndim - 4)
+        on_cpu = functools.partial(_near_pairs, **options)
+    search = functools.partial(
+        lax.platform_dependent, cpu=on_cpu, default=functools.partial(_all_pairs, **options)
+    )
+    hit, broken = on_each_shard(search, (pred, valid, counted), independent_axes=pred.ndim - 4)
     return Masked.where(counted, jnp.where(broken, jnp.nan, widen(hit)))
 
 
-def _all_pairs(pred: Array, valid: Array, counted: Array, threshold: Array) -> tuple[Array, Array]:
-    """The modes that collide at a step, and those that are not finite. For few agents, no search pays."""
+def _all_pairs(
+    pred: Array, valid: Array, counted: Array, threshold: Array, between_steps: bool
+) -> tuple[Array, Array]:
+    """The modes that collide, and those that are not finite.
+
+    An accelerator fuses the pairs into one reduction, so it stores none of them and needs no loop.
+    """
+    read = valid[..., None, :] & counted[..., None]
+    # As `[..., K, A, T]`, so that the reduction is over the last axes. NaN fails every comparison.
+    x, y = (jnp.where(read, widen(pred[..., axis]), jnp.nan).swapaxes(-2, -3) for axis in range(2))
+
+    def offsets(steps: slice) -> list[Array]:
+        return [part[..., :, None, steps] - part[..., None, :, steps] for part in (x, y)]
+
+    if between_steps and pred.shape[-2] > 1:
+        start, end = offsets(np.s_[:-1]), offsets(np.s_[1:])
+        near = _is_inside(*start, threshold) | _is_inside(*end, threshold) | _passes(*start, *end, threshold)
+    else:
+        near = _is_inside(*offsets(np.s_[:]), threshold)
+    hit = (near & ~jnp.eye(pred.shape[-4], dtype=bool)[..., None]).any(axis=(-2, -1))
+    return hit.swapaxes(-1, -2), (read & ~_is_finite(pred)).any(axis=-1)
+
+
+@jax.jit  # so that the unrolled steps are traced once
+def _is_inside(x: Array, y: Array, threshold: Array) -> Array:
+    return x * x + y * y < threshold * threshold
+
+
+@jax.jit
+def _passes(x: Array, y: Array, next_x: Array, next_y: Array, threshold: Array) -> Array:
+    """Whether an offset's closest approach to zero lies between two steps, and is close."""
+    vx, vy = next_x - x, next_y - y
+    along, across, length = x * vx + y * vy, x * vy - y * vx, vx * vx + vy * vy
+    return (along < 0) & (-along < length) & (across * across < threshold * threshold * length)
+
+
+def _few_pairs(pred: Array, valid: Array, counted: Array, threshold: Array) -> tuple[Array, Array]:
+    """As `_all_pairs` at the steps alone, in the CPU's form. For few agents, no search pays."""
     read = valid[..., None, :] & counted[..., None]
     # NaN fails every comparison. The barrier makes each coordinate contiguous for the loop over pairs.
     x, y = lax.optimization_barrier([jnp.where(read, widen(pred[..., axis]), jnp.nan) for axis in range(2)])
     dx, dy = (part[..., :, None, :, :] - part[..., None, :, :, :] for part in (x, y))
     others = ~jnp.eye(pred.shape[-4], dtype=bool)[..., None]
-    hit = (any_step(dx * dx + dy * dy < threshold * threshold) & others).any(axis=-2)
+    hit = (any_step(_is_inside(dx, dy, threshold)) & others).any(axis=-2)
     return hit, any_step(read & ~(jnp.isfinite(x) & jnp.isfinite(y)))
 
 
@@ -184,28 +225,21 @@ def _survey(pred: Array, valid: Array, counted: Array) -> tuple[Array, Array]:
 
 def _comes_near(first: Array, second: Array, shared: Array, threshold: Array, between_steps: bool) -> Array:
     """`[N, K]` for two sets of paths `[N, K, T, 2]`, read at their `shared [N, T]` steps."""
-    (pairs, modes, steps, _), limit = first.shape, threshold * threshold
+    pairs, modes, steps, _ = first.shape
     offset = (widen(first) - widen(second)).reshape(pairs, modes, -1)
     offset = jnp.where(_per_coordinate(shared), offset, jnp.nan)  # which fails every comparison
     offset = lax.optimization_barrier(offset).reshape(pairs * modes, steps, 2)
-
-    def inside(at: int | slice) -> Array:
-        return offset[:, at, 0] ** 2 + offset[:, at, 1] ** 2 < limit
-
-    def passes(start: int | slice, end: int | slice) -> Array:
-        """Whether the closest approach lies between the steps, and is close."""
-        x, y = offset[:, start, 0], offset[:, start, 1]
-        vx, vy = offset[:, end, 0] - x, offset[:, end, 1] - y
-        along, across, length = x * vx + y * vy, x * vy - y * vx, vx * vx + vy * vy
-        return (along < 0) & (-along < length) & (across * across < limit * length)
-
     if steps <= SHORT_HORIZON:  # unrolled, the steps let XLA vectorise across the paths
-        tests = [inside(t) for t in range(steps)] + [
-            passes(t - 1, t) for t in range(1, steps) if between_steps
-        ]
+        points = [(offset[:, step, 0], offset[:, step, 1]) for step in range(steps)]
+        tests = [_is_inside(*point, threshold) for point in points]
+        if between_steps:
+            tests += [_passes(*start, *end, threshold) for start, end in itertools.pairwise(points)]
     else:
-        tests = [inside(np.s_[:]).any(axis=-1)]
-        tests += [passes(np.s_[:-1], np.s_[1:]).any(axis=-1)] if between_steps else []
+        x, y = offset[..., 0], offset[..., 1]
+        tests = [_is_inside(x, y, threshold).any(axis=-1)]
+        if between_steps:
+            starts, ends = ((part[..., 0], part[..., 1]) for part in (offset[:, :-1], offset[:, 1:]))
+            tests.append(_passes(*starts, *ends, threshold).any(axis=-1))
     return lax.optimization_barrier(functools.reduce(operator.or_, tests)).reshape(pairs, modes)
 
 

@@ -238,8 +238,13 @@ def _kde_of_any_axes(pred: Array, target: Array, valid: Array, mode_valid: Array
 @jax.custom_jvp
 @broadcasting
 def _kde_of_real_agents(pred: Array, target: Array, valid: Array, mode_valid: Array) -> Masked:
-    size = block_size(math.prod(pred.shape[1:3]), _BLOCK_POINTS)
-    return map_chosen(_kde_block, (pred, target, valid, mode_valid), valid.any(axis=-1), size)
+    """The CPU skips the padding. An accelerator takes all agents at once, with no loop."""
+
+    def in_blocks(*arrays: Array) -> Masked:
+        size = block_size(math.prod(pred.shape[1:3]), _BLOCK_POINTS)
+        return map_chosen(_kde_block, arrays, valid.any(axis=-1), size)
+
+    return lax.platform_dependent(pred, target, valid, mode_valid, cpu=in_blocks, default=_kde_block)
 
 
 @_kde_of_real_agents.defjvp
