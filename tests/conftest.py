@@ -16,6 +16,17 @@ def real_data():
     return Path(os.environ["JAXEVAL_DATA"]).resolve()
 
 
+@pytest.fixture(params=["cpu", "accelerator"])
+def each_form(request, monkeypatch):
+    """Runs the accelerators' form on the CPU too."""
+    import jax
+
+    if request.param == "accelerator":
+        monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, default, **others: default(*args))
+        jax.clear_caches()
+        request.addfinalizer(jax.clear_caches)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

@@ -42,22 +42,29 @@ _WITHOUT_A_CARD = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_cub_radix_sort":
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\((.*?)\)(.*)$", re.MULTILINE)
+_NAME = re.compile(r"%([\w.-]+)")
 _NO_KERNEL = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier"}
 _CONTROL = {"while", "conditional", "call"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Instruction:
+    """A line of HLO: `%name = shape opcode(arguments) attributes`."""
+
     name: str
     shape: str
     opcode: str
-    operands: tuple[str, ...]
+    arguments: str
     attributes: str
+
+    @property
+    def operands(self) -> list[str]:
+        return _NAME.findall(self.arguments)
 
     @property
     def calls(self) -> list[str]:
         """The computations that it runs."""
-        return re.findall(r"%([\w.-]+)", self.attributes)
+        return _NAME.findall(self.attributes)
 
     @property
     def turns(self) -> int | None:
@@ -109,10 +116,7 @@ def compile_for_h100(function: Callable[..., object], arguments: Sequence[object
 def computations(text: str) -> dict[str, list[Instruction]]:
     """Each computation's instructions. The outermost one is named "ENTRY"."""
     return {
-        entry.strip() or own_name: [
-            Instruction(name, shape, opcode, tuple(re.findall(r"%([\w.-]+)", operands)), attributes)
-            for name, shape, opcode, operands, attributes in _INSTRUCTION.findall(body)
-        ]
+        entry.strip() or own_name: [Instruction(*parts) for parts in _INSTRUCTION.findall(body)]
         for entry, own_name, body in _COMPUTATION.findall(text)
     }
 

@@ -13,8 +13,10 @@ from benchmarks import peers
 from benchmarks.cases import losses as plain_losses
 from benchmarks.cases import other_metrics, protocols
 from benchmarks.waymo import synthetic
-from jaxeval import losses
+from jaxeval import losses, registry
+from jaxeval.data.records import ProtocolRecord
 from jaxeval.drivable.districts import Districts
+from jaxeval.protocols.measures import MEASURES
 
 SCENES = 1024
 _AGENTS, _MODES, _STEPS = 8, 6, 60
@@ -31,7 +33,16 @@ class Program(NamedTuple):
 
 
 def programs() -> list[Program]:
-    return [*_metrics(), *_pairs(), *_maps(), *_losses(), *_tallies(), *_added_metrics(), *_waymo()]
+    return [
+        *_metrics(),
+        *_pairs(),
+        *_maps(),
+        *_losses(),
+        *_tallies(),
+        *_added_metrics(),
+        *_packed(),
+        *_waymo(),
+    ]
 
 
 def _shaped(*shape: int, dtype: type = np.float32) -> jax.ShapeDtypeStruct:
@@ -153,12 +164,16 @@ def _added_metrics() -> Iterator[Program]:
     """What the presets leave out, or report only when given another input."""
     agents = (SCENES, _AGENTS)
     forecast, eth_ucy = _forecast(agents, 20, 12), jaxeval.protocol("eth_ucy")
-    yield _step(
-        "eth_ucy tally, KDE and collisions", eth_ucy.with_metrics("kde_nll", "collision_rate"), forecast, {}
-    )
-    likelihoods = eth_ucy.with_metrics("gaussian_nll", "laplace_nll", "expected_error", "heading")
-    others: dict[str, object] = {"scales": forecast[0], "last_position": _shaped(*agents, 2)}
-    yield _step("eth_ucy tally, likelihoods and headings", likelihoods, forecast, others)
+    with_pairs = eth_ucy.with_metrics("kde_nll", "collision_rate")
+    yield _step("eth_ucy tally, KDE and collisions", with_pairs, forecast, {})
+    presets = [record.rules["metrics"] for record in registry.every(ProtocolRecord) if record.rules]
+    rest = sorted(set(MEASURES).difference(*presets, with_pairs.metrics, ["off_road"]))
+    others: dict[str, object] = {
+        "probs": _shaped(*agents, 20),
+        "scales": forecast[0],
+        "last_position": _shaped(*agents, 2),
+    }
+    yield _step("eth_ucy tally, every other metric", eth_ucy.with_metrics(*rest), forecast, others)
     sliced, labels = eth_ucy.by(kind=["adult", "child", "cyclist"]), _shaped(*agents, dtype=np.int32)
     yield _step("eth_ucy tally, three slices", sliced, forecast, {"groups": labels})
     trajnetpp, samples = jaxeval.protocol("trajnetpp"), _forecast(agents, 50, 12)
@@ -167,6 +182,20 @@ def _added_metrics() -> Iterator[Program]:
     yield _step(
         "av2 tally, off-road", off_road, focal, {"probs": _shaped(SCENES, 1, _MODES), "drivable": _polygons()}
     )
+
+
+def _packed() -> Iterator[Program]:
+    agents = SCENES * _AGENTS
+    scene: dict[str, object] = {"scene": _shaped(agents, dtype=np.int32)}
+    eth_ucy, forecast = jaxeval.protocol("eth_ucy"), _forecast((agents,), 20, 12)
+    yield _step("eth_ucy tally, packed", eth_ucy, forecast, scene)
+    with_pairs = eth_ucy.with_metrics("kde_nll", "collision_rate")
+    yield _step("eth_ucy tally, packed, KDE and collisions", with_pairs, forecast, scene)
+    for name, rows in (("av2", agents), ("av2_multi_agent", SCENES)):
+        others = scene | {"probs": _shaped(rows, _MODES)}
+        yield _step(
+            f"{name} tally, packed", jaxeval.protocol(name), _forecast((agents,), _MODES, _STEPS), others
+        )
 
 
 def _waymo() -> Iterator[Program]:

@@ -49,6 +49,7 @@ def one_mode(*paths):
         ((1, 270, 2, 3), True),
     ],
 )
+@pytest.mark.usefixtures("each_form")
 def test_collisions_agree_with_a_plain_loop(shape, between_steps):
     pred, valid, mode_valid = crowd(0, *shape)
     expected = plain_collisions(pred, valid, mode_valid, 0.3, between_steps)
@@ -63,6 +64,7 @@ def test_collisions_agree_with_a_plain_loop(shape, between_steps):
         np.testing.assert_array_equal(result.valid, mode_valid & valid.any(-1, keepdims=True))
 
 
+@pytest.mark.usefixtures("each_form")
 def test_the_threshold_itself_is_no_collision():
     side_by_side = one_mode([[0, 0], [1, 0]], [[0, 0.25], [1, 0.25]])
     passing = one_mode([[0, 0], [1, 0]], [[1, 0.25], [0, 0.25]])
@@ -87,17 +89,19 @@ def test_padding_does_not_collide():
     assert jaxeval.collisions(np.zeros((2, 1, 1, 2)), [[False], [False]]).count() == 0
 
 
+@pytest.mark.usefixtures("each_form")
 @pytest.mark.parametrize("shape", [(0, 3, 4, 5, 2), (3, 0, 4, 5, 2)])
 def test_no_scenes_or_no_agents(shape):
     assert jaxeval.collisions(np.zeros(shape)).value.shape == shape[:3]
 
 
-@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-def test_a_broken_forecast_erases_no_collision(bad):
-    pred = one_mode(
-        [[bad, 0], [0, 0]], [[9, 9], [0, 0.1]], [[5, 5], [6, 6]], [[5, 5], [7, 7]], [[-5, 0], [-5, 0]]
-    )
-    np.testing.assert_array_equal(jaxeval.collisions(pred).value[:, 0], [np.nan, 1, 1, 1, 0])
+@pytest.mark.usefixtures("each_form")
+def test_a_broken_forecast_erases_no_collision():
+    for bad in (np.nan, np.inf, -np.inf):
+        pred = one_mode(
+            [[bad, 0], [0, 0]], [[9, 9], [0, 0.1]], [[5, 5], [6, 6]], [[5, 5], [7, 7]], [[-5, 0], [-5, 0]]
+        )
+        np.testing.assert_array_equal(jaxeval.collisions(pred).value[:, 0], [np.nan, 1, 1, 1, 0])
 
 
 def test_each_scene_is_recentred_on_a_real_finite_point():

@@ -56,6 +56,7 @@ def test_laplace_density_is_flat_at_its_mean_and_keeps_map_coordinates():
 
 
 @pytest.mark.parametrize(("agents", "modes"), [(5, 7), (150, 100), (9, 2000)])
+@pytest.mark.usefixtures("each_form")
 def test_kde_agrees_with_scipy(agents, modes):
     pred, target, valid, mode_valid = clouds(agents, agents, modes)
     expected = np.maximum(scipy_kde(pred, target, valid, mode_valid), -20)
