@@ -16,6 +16,14 @@ def real_data():
     return Path(os.environ["JAXEVAL_DATA"]).resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_of_the_tests(tmp_path_factory):
+    """Keeps downloads and compiled code out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAXEVAL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(params=["cpu", "accelerator"])
 def each_form(request, monkeypatch):
     """Runs the accelerators' form on the CPU too."""

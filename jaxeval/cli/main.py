@@ -28,11 +28,12 @@ def console() -> None:
     """The entry point of a process of its own."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    main(sys.argv[1:])
+    main(sys.argv[1:], own_process=True)
     gc.freeze()  # or the exit spends a tenth of a short job searching JAX's objects for garbage
 
 
-def main(arguments: list[str]) -> None:
+def main(arguments: list[str], *, own_process: bool = False) -> None:
+    """JAX's settings change only in a process of the command's own."""
     with one_line_errors():
         if not arguments or arguments[0] in _HELP:
             print(_overview())
@@ -41,10 +42,10 @@ def main(arguments: list[str]) -> None:
         elif arguments[0] not in COMMANDS:
             raise InputError(f"unknown command {arguments[0]!r}: start with one of {', '.join(COMMANDS)}")
         else:
-            _run(arguments)
+            _run(arguments, own_process)
 
 
-def _run(arguments: list[str]) -> None:
+def _run(arguments: list[str], own_process: bool) -> None:
     name = arguments[0]
     command, values = importlib.import_module(f"jaxeval.cli.{name}"), flags.FlagValues()
     command.define(values)
@@ -65,6 +66,8 @@ def _run(arguments: list[str]) -> None:
         importlib.import_module("jax")
         gc.freeze()
         gc.enable()
+    if name in _NEED_JAX and own_process:
+        importlib.import_module("jaxeval.cli.compile_cache").keep_compiled_code()
     command.run(values)
 
 

@@ -13,10 +13,10 @@ _RETRIES = 3  # pooch waits 1, 2 and 3 seconds before them, and gives up on a si
 
 
 def cache_folder() -> Path:
-    """The folder with a subfolder for each downloaded data set. `JAXEVAL_CACHE` moves it."""
-    import pooch
+    """The folder for downloaded data sets and for compiled code. `JAXEVAL_CACHE` moves it."""
+    import platformdirs
 
-    return Path(os.environ.get("JAXEVAL_CACHE") or pooch.os_cache("jaxeval")).expanduser()
+    return Path(os.environ.get("JAXEVAL_CACHE") or platformdirs.user_cache_dir("jaxeval")).expanduser()
 
 
 def fetch(dataset: str, base_url: str, checksums: Mapping[str, str], credit: str) -> Path:
