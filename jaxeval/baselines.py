@@ -1,4 +1,7 @@
-"""Forecasts that need no training, to run on the same windows as any model."""
+"""Forecasts that need no training, to run on the same windows as any model.
+
+Each is a predictor. It takes the `Observed` history, the number of steps to forecast and a random key.
+"""
 
 import functools
 from collections.abc import Callable
@@ -80,9 +83,10 @@ def linear(observed: Observed, steps: int, key: Array | None = None) -> Array:
 
 @_baseline(modes=SAMPLES)
 def sampled_constant_velocity(observed: Observed, steps: int, key: Array | None = None) -> Forecast:
-    """20 equally likely straight paths: the last displacement, turned and scaled at random.
+    """Returns 20 equally likely straight paths: the last displacement, turned and scaled at random.
 
-    The turn is normal with a deviation of 25 degrees, and the factor is log-normal with one of 0.15.
+    The turn is normal, with a standard deviation of 25 degrees. The logarithm of the factor is normal too,
+    with a standard deviation of 0.15. Without a key, the draw is that of seed 0.
     """
     position, velocity = _last_motion(observed)
     noise = jax.random.normal(jax.random.key(0) if key is None else key, (*position.shape[:-1], SAMPLES, 2))

@@ -11,7 +11,7 @@ from jaxeval.errors import InputError, WriteError
 
 StrPath = str | os.PathLike[str]
 
-_KEPT_CHARACTERS = 50  # of a name in its temporary sibling, which must fit the file system's limit too
+_KEPT_CHARACTERS = 50  # a temporary name keeps this much of the real one, to fit the system's limit
 
 
 def temporary_sibling(path: Path) -> Path:
@@ -101,7 +101,7 @@ def holds_prepared_data(folder: Path) -> bool:
 
 
 def _copy_permissions(old: os.stat_result, path: Path) -> None:
-    """As far as is allowed: only root gives a file away, and buckets have no modes."""
+    """Copies the owner and the mode where that is allowed, which it is not on every file system."""
     if hasattr(os, "chown"):
         for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
             with contextlib.suppress(OSError):

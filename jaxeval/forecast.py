@@ -15,16 +15,16 @@ from jaxeval.metrics.inputs import as_array, check_shape
 
 
 class Forecast(NamedTuple, Generic[ArrayT]):
-    """K futures for each agent, in the frame of the observed positions.
+    """What a predictor returns: K futures for each agent, in the frame of the observed positions.
 
     Attributes:
         positions: `[scenes, agents, K, T, 2]`, or `[scenes, agents, T, 2]` for one mode.
-        probs: `[scenes, agents, K]` probabilities, not logits; `[scenes, K]` for whole worlds.
-        headings: `[scenes, agents, K, T]` orientations in radians; no K axis if `positions` has none.
-        mode_valid: `[scenes, agents, K]`, where agents have different numbers of modes.
+        probs: `[scenes, agents, K]` probabilities, not logits. For joint futures they may be `[scenes, K]`.
+        headings: `[scenes, agents, K, T]` orientations in radians, with no K axis if `positions` has none.
+        mode_valid: `[scenes, agents, K]`, True for the modes that exist, if agents have different numbers.
         scales: Per-coordinate standard deviations or Laplace scales, shaped as `positions`.
-        slots: `[scenes, N]`, to forecast only N of the agents: their places along the agent axis, or -1.
-            The other fields then have N in place of `agents`. `Observed.predict_slots` serves as it is.
+        slots: `[scenes, N]`, to forecast only N of the agents: their places along the agent axis, or -1. The
+            other fields then have N in place of `agents`. You can pass `Observed.predict_slots` as it is.
     """
 
     positions: ArrayT
@@ -84,7 +84,7 @@ def as_forecast(output: object, agents: tuple[int, ...], steps: int, stride: int
 
 
 def _in_their_slots(forecast: Forecast, slots: jax.Array | np.ndarray, agents: int) -> Forecast:
-    """An agent that has no slot is infinitely far away, so that a metric which reads it says so."""
+    """Places each forecast at its agent. An agent with none is put at infinity, so its metrics are NaN."""
     on_host = all(isinstance(array, np.ndarray) for array in jax.tree.leaves((forecast, slots)))
     xp = np if on_host else jnp
     matches = slots[:, None, :] == np.arange(agents)[None, :, None]

@@ -11,9 +11,16 @@ Array = TypeVar("Array", np.ndarray, "jax.Array")
 
 
 def backward_differences(position: Array, valid: Array, dt: float) -> tuple[Array, Array]:
-    """Velocity `[..., T, 2]` per second and heading `[..., T]` in radians, from earlier steps only.
+    """Computes velocity and heading from each position and the one before it.
 
-    Both are 0 at the first step and wherever a step or the one before it is missing.
+    Args:
+        position: `[..., T, 2]`, as a NumPy or a JAX array.
+        valid: `[..., T]`, True where the position is known.
+        dt: The seconds between steps.
+
+    Returns:
+        The velocity `[..., T, 2]` per second and the heading `[..., T]` in radians. Both are 0 at the first
+        step, and wherever a step or the one before it is missing.
     """
     xp = position.__array_namespace__()
     known = xp.concatenate([xp.zeros_like(valid[..., :1]), valid[..., 1:] & valid[..., :-1]], axis=-1)

@@ -31,19 +31,20 @@ def coordinate_limit(dtype: np.dtype) -> float:
 
 
 def probability_tolerance(probs: np.ndarray) -> np.ndarray:
-    """What each sum of `probs [..., K]` must differ from 1 by less than, `[...]`.
+    """How far from 1 each sum of `probs [..., K]` may be, as an array `[...]`.
 
-    A softmax in 16 bits is often cast to float32 afterwards, so the values decide and not their type.
-    Set the modes that do not count to 0 first.
+    A softmax in 16 bits is often cast to float32 afterwards, so the values decide and not their type. Set the
+    modes that do not count to 0 first.
 
-    >>> probability_tolerance(np.array([[0.3, 0.7], [0.30078125, 0.703125]])).tolist()
-    [0.001, 0.015625]
+    Examples:
+        >>> probability_tolerance(np.array([[0.3, 0.7], [0.30078125, 0.703125]])).tolist()
+        [0.001, 0.015625]
     """
     return tolerance_of_bits(np.bitwise_or.reduce(probs.astype(np.float32).view(np.int32), axis=-1))
 
 
 def tolerance_of_bits(bits: np.ndarray) -> np.ndarray:
-    """The same, from the bits that are set in any of the float32 values. JAX arrays work too."""
+    """The same tolerance, given the bitwise OR of the float32 values. JAX arrays work too."""
     where = bits.__array_namespace__().where
-    wider = where(bits & 0x1FFF == 0, FLOAT16_SUM_TOLERANCE, SUM_TOLERANCE)  # float16 lacks the last 13
+    wider = where(bits & 0x1FFF == 0, FLOAT16_SUM_TOLERANCE, SUM_TOLERANCE)  # float16 lacks the last 13 bits
     return where(bits & 0xFFFF == 0, BFLOAT16_SUM_TOLERANCE, wider)

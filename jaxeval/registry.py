@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from jaxeval.errors import InputError
 
 ENTRY_POINT_GROUP = "jaxeval"
-# Each has a tuple named RECORDS.
+# Each of these modules has a tuple named RECORDS.
 _BUILT_IN = (
     "jaxeval.data.readers.records",
     "jaxeval.av1.records",
@@ -41,7 +41,11 @@ def deferred(target: str) -> Callable[..., Any]:
 
 
 def register(*records: Record) -> None:
-    """Adds data sets and protocols to this process. An entry point adds them to the command line too."""
+    """Adds `DatasetRecord`s and `ProtocolRecord`s to this process.
+
+    To add them to the command line too, name them in an entry point of the group `jaxeval`. The names of
+    jaxeval's own data sets and protocols cannot be taken.
+    """
     _add(_added(), records)
 
 

@@ -21,11 +21,11 @@ _NUMBERS, _TEXT = ("TIMESTAMP", "X", "Y"), ("TRACK_ID", "OBJECT_TYPE", "CITY_NAM
 _SCHEMA = Schema(dict.fromkeys(_COLUMNS, ""), _COLUMNS, (" ".join(_COLUMNS),), _TEXT)
 _HEADER = ",".join(_COLUMNS).encode()
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9-]+")
-_MAX_USUAL_BYTES = 2**20  # 200 whole tracks
+_MAX_USUAL_BYTES = 2**20  # enough for 200 whole tracks
 
 
 class Rows(NamedTuple):
-    """`[R]` columns, file after file. Labels' names are text."""
+    """The columns `[R]` of the rows of several files, one file after another."""
 
     files: Sequence[str]
     file: np.ndarray
@@ -46,7 +46,7 @@ class Rows(NamedTuple):
 
 
 def read_rows(files: Sequence[str]) -> Rows:
-    """Files as distributed are parsed in one go. The table reader takes any others, or names their fault."""
+    """Parses files in the distributed form all at once. Any other goes through the general table reader."""
     if (rows := _as_distributed(files)) is not None:
         return rows
     tables = [read_table(Path(file), _SCHEMA) for file in files]

@@ -33,7 +33,7 @@ def has_future(file: str) -> bool:
 
 
 def read_tracks(files: Sequence[str], *, future: bool) -> tuple[Scenarios, np.ndarray]:
-    """The files' sequences, each with its AGENT first and the rest by id, and each track's city or -1."""
+    """Reads the sequences, each with its AGENT first. Also returns each track's city, or -1."""
     rows = read_rows(files)
     for name, values in (("TIMESTAMP", rows.time), ("X", rows.x), ("Y", rows.y)):
         rows.refuse(~(np.abs(values) < _LARGEST_VALUE), f"has an empty or infinite {name}")

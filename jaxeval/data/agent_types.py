@@ -7,13 +7,17 @@ import numpy as np
 
 
 class AgentType(enum.IntEnum):
-    """The values of `Observed.agent_type`. The first five have Waymo's codes."""
+    """The values of `Observed.agent_type`. The first five have Waymo's codes.
 
-    UNKNOWN = 0  # the data does not say, or the slot is padding
+    `UNKNOWN` means that the data does not say, or that the slot is padding. `OTHER` is any other label, such
+    as a cone or a parked bicycle.
+    """
+
+    UNKNOWN = 0
     VEHICLE = 1
     PEDESTRIAN = 2
     CYCLIST = 3
-    OTHER = 4  # any other label, such as a cone or a parked bicycle
+    OTHER = 4
     MOTORCYCLIST = 5
     BUS = 6
 

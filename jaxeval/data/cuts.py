@@ -22,7 +22,7 @@ _CHUNK_POINTS = 2**19
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """What an agent needs to be scored. None stands for every step."""
+    """The steps that an agent needs in order to be scored. None stands for every step."""
 
     observed_steps: int | None = None
     future_steps: int | None = None
@@ -31,7 +31,7 @@ class Rule:
     keeps_unscored: bool = True
 
     def has_history(self, seen: np.ndarray) -> np.ndarray:
-        """`[N]` whether agents with these `[N, H]` observed steps need only a future to be scored."""
+        """Whether each agent has enough history to be scored, given its `[N, H]` observed steps."""
         return np.logical_and.reduce(seen[:, -(self.observed_steps or seen.shape[1]) :], axis=1)
 
 
@@ -111,7 +111,7 @@ class Cut:
     def _unbroken_steps(self, is_start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the steps of its track up to and with it, and the known steps after it."""
         estimates = self.recording.estimates
-        if estimates is not None:  # a sample that comes too late shows that the estimates lay in a hole
+        if estimates is not None:  # estimates count as a hole if the next real sample comes too late
             is_start[1:] |= ~estimates.is_confirmed[:-1] & (estimates.until[:-1] <= self.recording.frame[1:])
         starts = np.flatnonzero(is_start)
         lengths = np.diff(starts, append=len(is_start))
@@ -131,7 +131,7 @@ class Cut:
                 yield scenes, int(points[scenes].sum())
 
     def scenes(self, scenes: np.ndarray, row: int, form: SharedForm) -> Scenes:
-        """The scenes with these numbers. `row` is that of the results."""
+        """The scenes with these numbers. `row` is their row in the table of results."""
         recording, obs_len, counts = self.recording, self.info.obs_len, self.counts[scenes]
         present = self.by_frame[ragged_range(self.starts[scenes], counts)]
         as_known = recording
@@ -201,7 +201,7 @@ class Cut:
 
 
 def _completed(heading: np.ndarray, position: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Where no heading was recorded, the direction of the agent's latest movement. 0 where not valid."""
+    """Fills missing headings with the direction of the latest movement. Invalid steps get 0."""
     heading = np.where(valid, heading, 0)
     if (agents := np.isnan(heading).any(axis=1)).any():
         velocity, direction = backward_differences(position[agents], valid[agents], 1.0)

@@ -66,11 +66,12 @@ def search(
     confirm: Callable[[str], bool] | None = None,
     deep: bool = True,
 ) -> Found:
-    """`data` if it is a file, else the files at any depth whose lower-case names are `wanted`.
+    """Finds the files to read: `data` if it is a file, and else those under it whose names are `wanted`.
 
-    A folder with a subfolder named after the data set holds several data sets, so its other subfolders
-    are left alone. Links are followed, hidden files are not data, and files from several splits are refused.
-    `confirm` may look into each wanted file, given its path. `deep` is False for a format with no subfolders.
+    If a subfolder is named after the data set, the folder holds several data sets, and only that subfolder is
+    searched. Links are followed, hidden files are skipped, and files from several splits are refused.
+    `wanted` is given lower-case names. `confirm` is given each wanted file's path, and may look inside it.
+    `deep` is False for a format with no subfolders.
     """
     if not data.is_dir():
         if not data.exists():

@@ -12,7 +12,7 @@ from jaxeval.errors import InputError
 
 
 def to_agent_frame(points: ArrayLike, origin: ArrayLike, heading: ArrayLike) -> Any:
-    """City-frame points as each agent sees them: x ahead, y to its left.
+    """Moves points from the city's frame into each agent's, which has x ahead and y to its left.
 
     If any argument is a NumPy array, a tensor or a list, the result is a float64 NumPy array, so that city
     coordinates keep their precision. JAX arrays alone, or anything traced, give a JAX array.
@@ -22,8 +22,9 @@ def to_agent_frame(points: ArrayLike, origin: ArrayLike, heading: ArrayLike) -> 
         origin: `[*agents, 2]` each agent's position in the city frame.
         heading: `[*agents]` its orientation, in radians counter-clockwise from the city's x axis.
 
-    >>> to_agent_frame([[11.0, 23.0]], [10.0, 20.0], np.pi / 2).round(9)
-    array([[ 3., -1.]])
+    Examples:
+        >>> to_agent_frame([[11.0, 23.0]], [10.0, 20.0], np.pi / 2).round(9)
+        array([[ 3., -1.]])
     """
     xp, points, origin, heading = _aligned(points, origin, heading)
     return _rotated(xp, points - origin, -heading)

@@ -8,7 +8,7 @@ from jaxeval.data.scenes import scene_name
 from jaxeval.errors import InputError
 
 _NEAR = 1024.0  # float32 holds a smaller offset to a tenth of a millimetre
-_OUTLYING = 100  # times the agents' median distance from their middle
+_OUTLYING = 100  # an agent is far if it is this many times the median distance from the middle
 _MOST_ROUNDING, _MOST_ROUNDING_PER_STEP = 0.002, 0.005
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 _MAX_WORKERS = 8  # one process writes the store, and cannot keep up with more
-_WORTH_PROCESSES_S = 2.0  # of work still to do: each process takes some tenths of a second to start
+_WORTH_PROCESSES_S = 2.0  # the least remaining work that repays starting processes
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 

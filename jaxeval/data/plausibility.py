@@ -16,7 +16,7 @@ FASTEST_M_S = 65.0  # above road traffic, ships and drones, and below a stroll i
 FASTEST_ON_FOOT_M_S = 15.0
 _ON_FOOT = ("pedestrian", "ped", "person", "people", "human", "walker")
 _FASTEST_DEGREES_S = 2.5e-3  # an airliner's, in latitude
-_FAST_SHARE, _FEWEST_FAST = 0.1, 5  # a tracker's glitches are rarer
+_FAST_SHARE, _FEWEST_FAST = 0.1, 5  # fewer fast steps than these are taken for a tracker's glitches
 _SPEED_SPAN_S = 1.0
 _SAMPLED_ROWS, _SAMPLED_TRACKS = 512, 16
 _COARSEST_M, _COARSEST_SHARE_OF_STEP = 0.01, 0.01
@@ -97,7 +97,8 @@ def check_spellings(recording: Recording) -> None:
         return
     spellings = recording.agent_names.tolist()
     together = "\n".join([*spellings, ""])
-    if folded(together) == together and ".\n" not in together:  # as most ids are, so none has a second form
+    # Ids that are already folded cannot have two spellings.
+    if folded(together) == together and ".\n" not in together:
         return
     names = [folded(name) for name in spellings]
     if len(set(names)) == len(names):
@@ -128,7 +129,7 @@ def check_strides(recordings: Sequence[Recording]) -> None:
         raise InputError(
             f"samples are {dense.stride} frames apart in {dense.name} and {sparse.stride} in {sparse.name}, "
             "and agents move further in proportion, so one dt cannot fit both. "
-            "Read them apart, or add a time column"
+            "Read them in separate runs, or add a time column"
         )
 
 
@@ -145,7 +146,7 @@ def _speeds(recording: Recording, dt: float) -> tuple[np.ndarray, np.ndarray]:
     a jump raises both at one row alone.
     """
     last = len(recording.frame) - 1
-    # Multiples of the golden ratio fall in step with no length of track.
+    # Multiples of the golden ratio spread the sample evenly, whatever the tracks' length.
     spread = np.arange(_SAMPLED_ROWS) * 0.6180339887 % 1
     rows = np.arange(last) if last <= _SAMPLED_ROWS else (spread * last).astype(np.int64)
     later = np.minimum(rows + np.array([[1], [max(1, min(round(_SPEED_SPAN_S / dt), last))]]), last)
@@ -167,7 +168,7 @@ def check_column_order(table: Table) -> None:
         try:
             agent = names.astype(float)[codes]
         except ValueError:
-            return  # words are no frames
+            return  # a column of words cannot be the frames
     else:
         agent = table.finite("id")
     x, y = table.finite("x"), table.finite("y")
@@ -185,7 +186,7 @@ def check_column_order(table: Table) -> None:
     ):
         raise InputError(
             f"{table.source} has no header, and its tracks make sense only if the id comes before the frame. "
-            "Add a header that names the columns, or give tracks --columns=id=0,frame=1,x=2,y=3"
+            "Add a header that names the columns, or use --dataset=tracks --columns=id=0,frame=1,x=2,y=3"
         )
 
 

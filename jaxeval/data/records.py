@@ -21,7 +21,13 @@ ROW_ORDERS = ("social_gan",)
 
 @dataclasses.dataclass(frozen=True)
 class Option:
-    """A keyword of a data set's reader, which is also a flag. Its default is the reader's own."""
+    """A keyword of a data set's reader, which is also a flag. Its default is the reader's own.
+
+    Attributes:
+        name: The keyword, and the flag without its dashes.
+        type: What the flag's text is converted to.
+        help: A sentence for `--help`.
+    """
 
     name: str
     type: type[str] | type[int] | type[float] | type[bool]
@@ -38,22 +44,23 @@ class Resampling(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class DatasetRecord:
-    """A data set.
+    """The declaration of a data set, which `register` takes.
 
     Attributes:
         name: What `prepare` and `--dataset` call it.
         summary: A few words for the help.
-        read: `read(data, **options)` gives its scenes. `data` is a `Path`, None, or what the user passed.
+        read: `read(data, **options)` returns a `Source`. `data` is a `Path`, None, or what the user passed.
         options: The keywords of `read`.
         windows: The values of its `windows` option that a protocol may ask for.
         read_submission: `read_submission(path, data)` reads predictions in the benchmark's own format.
         check_submission: `check_submission(path, data, protocol)` raises `InputError` for what only the
             benchmark's server would refuse.
-        resampling: The unit of its confidence intervals.
-        is_streamed: Its scenes are read a few at a time, so that reading can stop after the first ones.
-        file_names: Shell patterns for the lower-case names that `read` takes from a folder, so that no result
-            is written under one. They hold at any depth, or from the folder down if they start with "/".
-            The default is any table.
+        resampling: What its confidence intervals resample.
+        is_streamed: Whether its scenes are read a few at a time, so that reading can stop after the first
+            ones.
+        file_names: Shell patterns for the lower-case names of the files that `read` takes from a folder. The
+            command line refuses to write a result under such a name, since the next run would read it as
+            data. A pattern holds at any depth, unless it starts with "/". The default matches any table.
     """
 
     kind: ClassVar[str] = "data set"
@@ -71,17 +78,18 @@ class DatasetRecord:
 
     @property
     def file_patterns(self) -> tuple[str, ...]:
-        """`file_names`, plain and compressed."""
+        """The patterns of `file_names`, each also with the suffixes of compressed files."""
         return tuple(name + suffix for name in self.file_names for suffix in ("", *COMPRESSED_SUFFIXES))
 
     @property
     def option_names(self) -> list[str]:
+        """The keywords of `read`."""
         return [option.name for option in self.options]
 
 
 @dataclasses.dataclass(frozen=True)
 class ProtocolRecord:
-    """A way of scoring.
+    """The declaration of a named way of scoring, which `register` takes.
 
     Attributes:
         name: What `evaluate` and `--protocol` call it.
@@ -89,9 +97,9 @@ class ProtocolRecord:
         rules: The fields of its `Protocol`, by name. They include `metrics`.
         windows: The windows that it needs, from a data set that has a choice of them.
         joint_form: The protocol that takes its place for forecasts that say they are joint.
-        stride: It scores every n-th step alone, so a forecast may hold just those.
+        stride: With n, only every n-th step is scored, so a forecast may hold just those steps.
         scorer: `scorer(info, name, settings)` gives a `Scorer`, for metrics that no rules can express.
-        for_arrays: The name of what scores arrays in that case, for messages.
+        for_arrays: If it has a scorer, the name of the function that scores plain arrays, for messages.
     """
 
     kind: ClassVar[str] = "protocol"
@@ -107,12 +115,12 @@ class ProtocolRecord:
 
     @property
     def multi_agent(self) -> bool:
-        """It also scores the agents whose role is `Role.SECONDARY`."""
+        """Whether it also scores the agents whose role is `Role.SECONDARY`."""
         return bool(self.rules.get("joint"))
 
     @property
     def neighbours(self) -> bool:
-        """It reads forecasts for unscored agents."""
+        """Whether it reads forecasts for unscored agents."""
         metrics = self.rules.get("metrics")
         return isinstance(metrics, tuple | list) and NEIGHBOUR_METRIC in metrics
 

@@ -24,18 +24,20 @@ class Signals(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class RoadMap:
-    """F features with P points in all, in the files' coordinates as float64. None is what the data lacks.
+    """A map of F features with P points in all, in the files' coordinates as float64.
+
+    A field that the data lacks is None.
 
     Attributes:
         points: `[P, 2]` each feature's points in consecutive rows.
-        point_count: `[F]`.
+        point_count: `[F]` the number of points in each feature.
         type: `[F]` a `MapType`.
         width: `[F]`, as in `Map`.
         is_intersection: `[F]`.
         speed_limit: `[F]`.
         drivable_edges: `[E, 2, 2]`, with the road to the left of each.
         signals: At least up to the present.
-        is_full: The file had no room for more points, so whatever wrote it may have left some out.
+        is_full: Whether the file had no room for more points, so that its writer may have left some out.
     """
 
     points: np.ndarray

@@ -17,17 +17,17 @@ class Scenarios:
 
     Attributes:
         recording: `[S]` the scenario ids.
-        agent_count: `[S]`.
-        agent_id: `[N]`.
+        agent_count: `[S]` the number of tracks in each scenario.
+        agent_id: `[N]` integers or text.
         agent_type: `[N]` an `AgentType`.
         asked: `[N]` the `Role` that the benchmark gives each track.
         position: `[N, L, 2]` float64, in the files' coordinates.
-        valid: `[N, L]`.
+        valid: `[N, L]`, True where a track was observed.
         velocity: `[N, L, 2]`, if it is recorded.
         heading: `[N, L]`, if it is recorded.
         size: `[N, L, 2]` the length and the width, if they are recorded.
         is_ego: `[N]`, if the ego has a track.
-        content: As `Scenes.content`.
+        content: `[S]` optional hashes of the tracks, as in `Scenes`.
         maps: One for each scenario, if they were asked for.
     """
 
@@ -52,7 +52,13 @@ class Scenarios:
 
 @dataclasses.dataclass(frozen=True)
 class Window:
-    """The steps of a scene. Those that lie outside the scenario are invalid."""
+    """The steps of a scenario that become a scene. Those that lie outside the scenario are invalid.
+
+    Attributes:
+        present: The index of the last observed step.
+        obs_len: The number of observed steps, the present included.
+        pred_len: The number of steps to predict.
+    """
 
     present: int
     obs_len: int
@@ -78,15 +84,15 @@ def to_scenes(
     role: np.ndarray | None = None,
     extras: Mapping[str, np.ndarray] | None = None,
 ) -> Scenes:
-    """One scene for each scenario, less any whose agents all have the role of padding.
+    """Cuts one scene from each scenario. One whose agents all have the role of padding is left out.
 
     A track that appears only in the future is left out, since it would tell a predictor that it is coming.
 
     Args:
         scenarios: The tracks.
         window: The steps to keep.
-        origin: `[S, 2]`, which must not depend on the future.
-        role: `[N]` where fewer agents are scored than are asked for. `Role.PADDING` leaves an agent out.
+        origin: `[S, 2]` each scene's origin, which must not depend on the future.
+        role: `[N]` each track's `Role`, if it differs from `Scenarios.asked`. `Role.PADDING` leaves it out.
         extras: `[N, ...]` arrays for `Scenes.extras`.
     """
     role = scenarios.asked if role is None else role

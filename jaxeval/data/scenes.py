@@ -9,17 +9,21 @@ import numpy as np
 
 
 class Role(enum.IntEnum):
-    """What an agent's row is for."""
+    """How an agent takes part in a scene.
+
+    A `CONTEXT` agent is seen by the predictor and never scored. A `SECONDARY` one is scored by multi-agent
+    protocols only, as Argoverse 2's non-focal actors are.
+    """
 
     PADDING = 0
-    CONTEXT = 1  # seen by the predictor, never scored
-    SECONDARY = 2  # scored by multi-agent protocols only, as Argoverse 2's non-focal actors are
+    CONTEXT = 1
+    SECONDARY = 2
     SCORED = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Info:
-    """What a data set's numbers mean. It is stored as JSON with the arrays.
+    """The description of prepared data, which is `Dataset.info`. It is stored as JSON with the arrays.
 
     Attributes:
         dataset: The `--dataset` name.
@@ -33,11 +37,11 @@ class Info:
         rows: The rows of a results table; a scene's `row` indexes them.
         average: The rows whose plain mean is reported as `average`.
         slices: For each per-agent label, the names of its values. A label of -1 is in no slice.
-        options: Reader options other than the windows and lengths, as resolved.
+        options: The reader's other options, with their defaults filled in.
         has_future: False for a test split, which holds no ground truth.
         notes: Sentences that every report on this data shows, such as the credit.
         has_context: False if the reader was asked to leave out the agents that no protocol scores.
-        multi_agent: `protocol` also scores the agents whose role is `Role.SECONDARY`.
+        multi_agent: Whether `protocol` also scores the agents whose role is `Role.SECONDARY`.
     """
 
     dataset: str
@@ -99,11 +103,11 @@ class Scenes:
         frame: `[S]` the present, as the file numbers it. With `recording` it identifies the scene.
         row: `[S]` index into `Info.rows`.
         origin: `[S, 2]` float64, in the file's coordinates.
-        agent_count: `[S]`.
+        agent_count: `[S]` the number of agents in each scene.
         agent_id: `[N]` int64 or text.
         role: `[N]` a `Role`.
         position: `[N, H + T, 2]` float32, recentred on the origin in float64; 0 where not valid.
-        valid: `[N, H + T]`.
+        valid: `[N, H + T]`, True where the position is known.
         velocity: `[N, H, 2]` recorded velocity. None takes backward differences.
         heading: `[N, H + T]` recorded orientation in radians. None takes backward differences for the
             observed steps, and the direction of travel as the truth.
@@ -157,11 +161,11 @@ _PER_AGENT = (
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A data set being read.
+    """What a data set's reader returns.
 
     Attributes:
-        info: What it is.
-        chunks: Lazy, and each tens of megabytes at most.
+        info: The description of the data.
+        chunks: The scenes. Produce them lazily, in chunks of some tens of megabytes at most.
         scene_count: For the progress bar, where it is known beforehand.
         shared: Map arrays that serve many scenes and are stored once, such as a district's polygons.
         closing_notes: Gives further `Info.notes`, which are known only once every chunk has been read.

@@ -1,4 +1,4 @@
-"""Train, val and test parts of the user's recordings. They are made before windows are cut, so share none."""
+"""Splits the user's recordings into train, val and test before windows are cut, so that none is shared."""
 
 import contextlib
 import dataclasses

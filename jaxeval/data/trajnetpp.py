@@ -27,7 +27,9 @@ _CHUNK_POINTS = 2**19
 
 
 def read(data: Path | None, *, obs_len: int = 9, pred_len: int = 12, unit: str | None = None) -> Source:
-    """The scenes of an ndjson file or a folder of them. Scene 7 of biwi_hotel.ndjson is "biwi_hotel/7".
+    """Reads the scenes of an ndjson file, or of a folder of them.
+
+    Scene 7 of biwi_hotel.ndjson is named "biwi_hotel/7".
 
     A scene holds its primary agent, then by id every neighbour seen before the first predicted frame.
     `unit="m"` says that the positions are metres, however fast the agents move.
@@ -50,7 +52,7 @@ def read(data: Path | None, *, obs_len: int = 9, pred_len: int = 12, unit: str |
             file.check_speed()
         if (file.has_future, file.fps) != (files[0].has_future, files[0].fps):
             differs = "frame rate" if file.fps != files[0].fps else "having a future"
-            raise InputError(f"{files[0].name} and {file.name} differ in {differs}: read them apart")
+            raise InputError(f"{files[0].name} and {file.name} differ in {differs}: read each on its own")
     info = Info(
         dataset="trajnetpp",
         version="TrajNet++ ndjson",
@@ -97,7 +99,7 @@ class _Truth:
 
         # Where a test file's scenes overlap, one scene's history holds some of another's future.
         is_test = _only_observed(tracks.whole("frame"), self.start, self.start + obs_len * self.stride)
-        if is_test:  # and each scene may list the rows that they share
+        if is_test:  # each scene of a test file may repeat the rows that it shares with another
             first, _ = number_rows(tracks.whole("frame"), tracks.whole("id"), *tracks.points().T)
             tracks = tracks.take(np.isin(np.arange(len(tracks.numbers["x"])), first))
         frame, agent = tracks.whole("frame"), tracks.whole("id")

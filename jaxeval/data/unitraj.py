@@ -86,7 +86,7 @@ class Setting:
         return cls(tuple(name for name in AGENT_TYPES if name in chosen), start_frame or 0)
 
     def describe(self, own: Info, path: object) -> Info:
-        """What `cut` returns, for data that `own` describes in the benchmark's own windows."""
+        """Changes `own`, which describes the benchmark's own windows, to describe UniTraj's."""
         if not own.has_future:
             raise InputError(f"{path} has no future, and UniTraj's windows need {PRED_LEN} steps of it")
         return dataclasses.replace(
@@ -105,7 +105,7 @@ class Setting:
         )
 
     def cut(self, scenarios: Scenarios, *, context: bool = True) -> Scenes:
-        """See the function `cut`."""
+        """Cuts UniTraj's windows from the scenarios, as the function `cut` describes."""
         steps, length, now = OBS_LEN + PRED_LEN, scenarios.valid.shape[1], OBS_LEN - 1
         if not 0 <= self.start_frame <= max(length - steps, 0):
             raise InputError(
@@ -160,11 +160,16 @@ def cut(
     start_frame: int = 0,
     context: bool = True,
 ) -> Scenes:
-    """One scene for each scenario that has a target: 81 steps, whose present is `start_frame + 20`.
+    """Cuts a scene of 81 steps from each scenario that has a target.
 
-    A target is a track to predict, of one of `agent_types`, that is valid at the present and at some
-    future step. A scenario shorter than 81 steps is padded at the front. Without `context`, only the
-    targets are kept. The origin is the same either way.
+    A target is a track to predict that is valid at the present and at some future step. A scenario shorter
+    than 81 steps is padded at the front.
+
+    Args:
+        tracks: The scenarios.
+        agent_types: The types that a target may have: any of "vehicle", "pedestrian" and "bicycle".
+        start_frame: The window's first step. The present is 20 steps later.
+        context: False keeps only the targets. The origin is the same either way.
     """
     fields = {name: array for name, array in vars(tracks).items() if name != "to_predict"}
     fields["agent_type"] = types_of_labels(AGENT_TYPES, tracks.agent_type)
@@ -177,19 +182,23 @@ def kalman_difficulty(
 ) -> np.ndarray:
     """How far UniTraj's constant-velocity Kalman filter ends from the truth, `horizon` steps ahead.
 
-    Under 30 m at 60 steps is easy, and from 60 m hard. It is -1, in no slice, for a track that ends before
-    the horizon or lacks either of the last two observed steps. As in UniTraj, a track with a gap at the
+    At 60 steps, under 30 m is easy, and 60 m or more is hard. As in UniTraj, a track with a gap at the
     horizon is measured against its present position.
 
     Args:
         position: `[..., obs_len + T, 2]` in metres, in any frame.
-        valid: `[..., obs_len + T]`.
-        obs_len: Observed steps, the present included.
-        horizon: From 1 to T.
+        valid: `[..., obs_len + T]`, True where the position is known.
+        obs_len: The number of observed steps, the present included.
+        horizon: A number of steps from 1 to T.
 
-    >>> stops = np.minimum(np.arange(81.0), 20)[:, None] * [1, 0]
-    >>> float(kalman_difficulty(stops, np.ones(81, bool)).round(6))
-    60.0
+    Returns:
+        `[...]` distances in metres. A track that ends before the horizon, or lacks either of the last two
+        observed steps, gets -1 and is in no slice.
+
+    Examples:
+        >>> stops = np.minimum(np.arange(81.0), 20)[:, None] * [1, 0]
+        >>> float(kalman_difficulty(stops, np.ones(81, bool)).round(6))
+        60.0
     """
     valid = _checked_mask(valid, obs_len, position=position)
     if not 1 <= horizon <= valid.shape[-1] - obs_len:
@@ -228,7 +237,10 @@ def _kalman_weights(obs_len: int, horizon: int) -> np.ndarray:
 def trajectory_type(
     position: ArrayLike, velocity: ArrayLike, heading: ArrayLike, valid: ArrayLike, *, obs_len: int = OBS_LEN
 ) -> np.ndarray:
-    """The index into `TRAJECTORY_TYPES` of each future, judged at its last valid step.
+    """Classifies each future by UniTraj's rule, at its last valid step.
+
+    The result `[...]` numbers these types from 0: stationary, straight, straight_right, straight_left,
+    right_u_turn, right_turn, left_u_turn and left_turn.
 
     It is -1, in no slice, for a track that is not valid at the present or ends at the first future step.
 
@@ -239,9 +251,10 @@ def trajectory_type(
         valid: `[..., obs_len + T]`.
         obs_len: Observed steps, the present included.
 
-    >>> path, along_x = np.arange(81.0)[:, None] * [1, 0], np.ones((81, 2)) * [10, 0]
-    >>> TRAJECTORY_TYPES[trajectory_type(path, along_x, np.zeros(81), np.ones(81, bool))]
-    'straight'
+    Examples:
+        >>> path, along_x = np.arange(81.0)[:, None] * [1, 0], np.ones((81, 2)) * [10, 0]
+        >>> TRAJECTORY_TYPES[trajectory_type(path, along_x, np.zeros(81), np.ones(81, bool))]
+        'straight'
     """
     valid = _checked_mask(valid, obs_len, position=position, velocity=velocity, heading=heading)
     now = obs_len - 1

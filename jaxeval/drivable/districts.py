@@ -1,9 +1,10 @@
 """Drivable areas that are too large for one scene, indexed by square cells.
 
-A point is on the road if the edges that a ray from it to the right crosses, counted by direction, do not
-cancel. Within one cell, the edges that lie wholly to the right add a count that changes only at the heights
-where their chains meet the cell's own edges. So a cell needs its own edges, an upright edge from each such
-meeting, and the count along its bottom. The answer is then that of the whole district.
+To test a point, follow a ray from it to the right, and count the edges that it crosses: +1 for one direction
+and -1 for the other. The point is on the road unless the count is 0. The edges wholly to the right of a cell
+add a count that changes only at the heights where they join the cell's own edges. So each cell stores its own
+edges, one vertical edge from each such joint, and the count along its bottom. That gives the same answer as
+all the edges of the district.
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from jaxeval.limits import check_limit
 
 CELL_M = 8.0  # a power of two, so that dividing by it is exact
 ROW_EDGES = 8
-_MARGIN_M = 0.01  # each cell answers for this much around it, so rounding may pick either of two
+_MARGIN_M = 0.01  # a cell is also exact this far outside itself, so rounding may pick either neighbour
 
 
 class _Cells(NamedTuple):
@@ -43,7 +44,7 @@ class Districts:
         winding: `[cells]` the count along each cell's bottom, of the edges wholly to its right.
         first_row: `[cells + 1]` where each cell's edges start in `rows`.
         rows: `[rows, 4, ROW_EDGES]` x and y of the edges' starts and ends. NaN pads them, and the last row.
-        most_rows: Of any one cell.
+        most_rows: The largest number of rows that one cell has.
     """
 
     def __init__(self, districts: Sequence[np.ndarray]) -> None:
@@ -73,7 +74,7 @@ class Districts:
         return isinstance(other, Districts) and self._digest == other._digest
 
     def around(self, district: np.ndarray, origin: np.ndarray) -> "InDistricts":
-        """For scenes in these `[...]` districts, whose positions are relative to `origin [..., 2]`."""
+        """Locates scenes that lie in the districts `[...]` and have the origins `[..., 2]`."""
         offset = np.asarray(origin, np.float64) - self._corners[district]
         cell = np.clip(np.floor(offset / CELL_M), -(2**20), 2**20)
         corner = (cell * CELL_M - offset).astype(np.float32)

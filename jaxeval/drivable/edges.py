@@ -25,14 +25,18 @@ class Drivable(NamedTuple):
 
 
 def ring_edges(outlines: Iterable[ArrayLike], holes: Iterable[ArrayLike] = ()) -> np.ndarray:
-    """The float64 edges `[E, 2, 2]` of polygons, directed so that the road lies on their left.
+    """Turns polygons into the directed edges that `Drivable` holds.
 
     Args:
         outlines: Each polygon's outer ring `[V, 2]`, in either direction, closed or not.
-        holes: The rings of all their holes, likewise.
+        holes: The rings of all their holes, in the same form.
 
-    >>> ring_edges([[[0, 0], [0, 3], [4, 0]]]).tolist()
-    [[[0.0, 3.0], [0.0, 0.0]], [[4.0, 0.0], [0.0, 3.0]], [[0.0, 0.0], [4.0, 0.0]]]
+    Returns:
+        `[E, 2, 2]` the start and the end of each edge, in float64. The road lies to the left of every edge.
+
+    Examples:
+        >>> ring_edges([[[0, 0], [0, 3], [4, 0]]]).tolist()
+        [[[0.0, 3.0], [0.0, 0.0]], [[4.0, 0.0], [0.0, 3.0]], [[0.0, 0.0], [4.0, 0.0]]]
     """
     outer = [_counter_clockwise(ring, f"outline {number}") for number, ring in enumerate(outlines)]
     inner = [_counter_clockwise(ring, f"hole {number}")[:, ::-1] for number, ring in enumerate(holes)]

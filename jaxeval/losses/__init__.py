@@ -1,7 +1,7 @@
 """Masked, differentiable training losses.
 
-Each is a scalar: the mean over an agent's valid steps, then over the agents that have one, and 0 if none
-has. With `reduce=False` it is a `Masked` of each agent's loss instead, for weighting or for `psum`.
+Each loss is a scalar: the mean over an agent's valid steps, then over the agents that have one. It is 0 if no
+agent has one. With `reduce=False` it is instead a `Masked` of each agent's loss, for weighting or for `psum`.
 """
 
 from jaxeval.losses.modes import (

@@ -48,20 +48,24 @@ def best_mode(
     joint: bool = False,
     mode_valid: ModeMask | None = None,
 ) -> Array:
-    """The index of each agent's closest mode, `[...]`; with `joint`, of each scene's.
+    """Finds the mode that is closest to the truth.
 
-    The first wins a tie. A mode that is not finite at a valid step wins, so that no loss skips it.
+    The first mode wins a tie. A mode that is not finite at a valid step wins, so that no loss skips it.
 
     Args:
-        pred: `[..., K, T, D]`; with `joint`, `[..., agents, K, T, D]`.
-        target: `[..., T, D]`; with `joint`, `[..., agents, T, D]`.
-        valid: Shaped as `target` without its last axis.
-        by: Compare the mean distance or the final one.
-        joint: Choose one mode for a scene, by the mean error of its agents.
-        mode_valid: `[..., K]`.
+        pred: `[..., K, T, D]`, or with `joint` `[..., agents, K, T, D]`.
+        target: `[..., T, D]`, or with `joint` `[..., agents, T, D]`.
+        valid: True at the steps that count. It is shaped as `target` without its last axis.
+        by: "ade" compares the mean distances, and "fde" the distances at the last valid step.
+        joint: Whether a scene has one winner, which is chosen by the mean error of its agents.
+        mode_valid: `[..., K]`, True for the modes that exist.
 
-    >>> int(best_mode([[[3.0, 4.0]], [[0.0, 1.0]]], [[0.0, 0.0]]))
-    1
+    Returns:
+        `[...]` the index of each agent's winner, or with `joint` of each scene's.
+
+    Examples:
+        >>> int(best_mode([[[3.0, 4.0]], [[0.0, 1.0]]], [[0.0, 0.0]]))
+        1
     """
     return _best_mode(*_checked(pred, target, valid, mode_valid, by, joint), by, joint)
 
@@ -69,12 +73,19 @@ def best_mode(
 def select_mode(
     array: Shaped[ArrayLike, "..."], mode: Int[ArrayLike, "*batch"], *, joint: bool = False
 ) -> Array:
-    """The chosen mode of `array [..., K, *rest]`, or with `joint` of `[..., agents, K, *rest]`.
+    """Takes one mode from an array that has a mode axis.
 
-    `mode [...]` is what `best_mode` returns. A float64 NumPy array stays one, for a loss to recentre.
+    Args:
+        array: `[..., K, *rest]`, or with `joint` `[..., agents, K, *rest]`.
+        mode: `[...]` indices, such as those from `best_mode`. One that is out of range gives NaN.
+        joint: Whether `mode` has an index for each scene, and not for each agent.
 
-    >>> select_mode([[1.0, 2.0], [3.0, 4.0]], [1, 0]).tolist()
-    [2.0, 3.0]
+    Returns:
+        `array` without its K axis. A float64 NumPy array stays one, so that a loss can recentre it.
+
+    Examples:
+        >>> select_mode([[1.0, 2.0], [3.0, 4.0]], [1, 0]).tolist()
+        [2.0, 3.0]
     """
     array, mode = as_array(array), as_array(mode)
     axis, between = (mode.ndim + 1, "agents, ") if joint else (mode.ndim, "")
@@ -102,13 +113,19 @@ def cross_entropy(
     mode_valid: ModeMask | None = None,
     reduce: bool = True,
 ) -> Loss:
-    """`-sum(q log softmax(logits))` over the valid modes.
+    """The cross-entropy between a label and the softmax of `logits`, over the valid modes.
 
-    `label` is a mode's index `[...]`, or probabilities `[..., K]`. `q` is that label with a share of
-    `label_smoothing` spread evenly over the valid modes. An index that names no valid mode gives NaN.
+    Args:
+        logits: `[..., K]`.
+        label: A mode's index `[...]`, or probabilities `[..., K]`. An index of no valid mode gives NaN.
+        valid: `[...]`, True for the agents that count.
+        label_smoothing: The share of the label that is spread evenly over the valid modes.
+        mode_valid: `[..., K]`, True for the modes that exist.
+        reduce: False returns each agent's loss as a `Masked`.
 
-    >>> round(float(cross_entropy([0.5, 1.0, -2.0], 0, label_smoothing=0.2)), 5)
-    1.13793
+    Examples:
+        >>> round(float(cross_entropy([0.5, 1.0, -2.0], 0, label_smoothing=0.2)), 5)
+        1.13793
     """
     logits, label = as_array(logits), as_array(label)
     valid, mode_valid = as_array(valid), as_array(mode_valid)
@@ -141,12 +158,26 @@ def winner_takes_all(
 ) -> Loss:
     """`smooth_l1` of the `best_mode`, plus the `cross_entropy` of `logits` with that mode as the label.
 
-    This is DeMo's L_m, and on its final output L_reg + L_cls. With `joint`, `logits` are `[..., K]` for
-    each scene, and a scene's agents are averaged before the scenes are.
+    This is DeMo's L_m, and on its final output L_reg + L_cls. Only the winner's positions have a gradient.
 
-    >>> pred = [[[1.0, 0.5], [2.0, 2.0]], [[1.0, 3.0], [2.0, 1.0]]]
-    >>> float(winner_takes_all(pred, [[1.0, 0.0], [2.0, 0.0]]))
-    0.40625
+    Args:
+        pred: `[..., K, T, D]`, or with `joint` `[..., agents, K, T, D]`.
+        target: `[..., T, D]`, or with `joint` `[..., agents, T, D]`.
+        valid: True at the steps that count. It is shaped as `target` without its last axis.
+        logits: `[..., K]`. Without them there is no cross-entropy term.
+        by: How the winner is chosen, as in `best_mode`.
+        joint: Whether a scene has one winner. `logits` and `mode_valid` then belong to scenes, and a scene's
+            agents are averaged before the scenes are.
+        mode_valid: `[..., K]`, True for the modes that exist. An agent with none is left out.
+        beta: As in `smooth_l1`.
+        label_smoothing: As in `cross_entropy`.
+        classification_weight: The factor on the cross-entropy.
+        reduce: False returns each agent's loss as a `Masked`, or with `joint` each scene's.
+
+    Examples:
+        >>> pred = [[[1.0, 0.5], [2.0, 2.0]], [[1.0, 3.0], [2.0, 1.0]]]
+        >>> float(winner_takes_all(pred, [[1.0, 0.0], [2.0, 0.0]]))
+        0.40625
     """
     check_range("beta", beta, 0, float("inf"))
     check_range("label_smoothing", label_smoothing, 0, 1)
@@ -182,8 +213,9 @@ def laplace_winner_takes_all(
 ) -> Loss:
     """`laplace_nll` of the `best_mode`, plus the `cross_entropy` of `logits` with `softmax(-error)`.
 
-    The error is the one that `by` names, and has no gradient. Only the winner's scale is read. This is
-    the Laplace term of DeMo's released code.
+    This is the Laplace term of DeMo's released code. The error is the one that `by` names, and has no
+    gradient. `scale` is shaped as `pred`, and only the winner's is read. The other arguments are those of
+    `winner_takes_all`.
     """
     pred, target, valid, mode_valid = _checked(pred, target, valid, mode_valid, by, joint)
     scale, logits = checked_scale(scale, pred, valid, mode_valid), _checked_logits(logits, pred, joint)
@@ -207,7 +239,7 @@ def _checked_logits(logits: Logits | None, pred: Array, joint: bool) -> Array | 
 
 
 class _Contest(NamedTuple):
-    """The modes' `errors [..., K]`, the `winner [...]`, and `valid` less the agents that have no mode."""
+    """Each mode's error `[..., K]`, the winner `[...]`, and the valid steps of agents that have a mode."""
 
     errors: Array
     winner: Array

@@ -31,10 +31,18 @@ def smooth_l1(
 ) -> Loss:
     """The mean over coordinates of `e² / (2 beta)` where `|e| < beta`, and `|e| - beta / 2` elsewhere.
 
-    `beta=0` is the absolute error. This is DeMo's L_ts.
+    Here e is the error of one coordinate. This is DeMo's L_ts.
 
-    >>> float(smooth_l1([[1.0, 0.5], [2.0, 2.0]], [[1.0, 0.0], [2.0, 0.0]]))
-    0.40625
+    Args:
+        pred: `[..., T, D]`.
+        target: `[..., T, D]`.
+        valid: `[..., T]`, True at the steps that count.
+        beta: The error at which the loss turns from quadratic to linear. 0 gives the absolute error.
+        reduce: False returns each agent's loss as a `Masked`.
+
+    Examples:
+        >>> float(smooth_l1([[1.0, 0.5], [2.0, 2.0]], [[1.0, 0.0], [2.0, 0.0]]))
+        0.40625
     """
     check_range("beta", beta, 0, float("inf"))
     return _smooth_l1(*paths(pred, target, valid, modes=False), beta, reduce)
@@ -43,10 +51,18 @@ def smooth_l1(
 def laplace_nll(
     pred: Path, target: Path, valid: StepMask | None = None, *, scale: Path, reduce: bool = True
 ) -> Loss:
-    """The mean over coordinates of `log(2 scale) + |e| / scale`. A scale from 0 to 1e-6 counts as 1e-6.
+    """The mean over coordinates of `log(2 scale) + |e| / scale`, where e is the error.
 
-    >>> float(laplace_nll([[1.0, 0.0]], [[0.0, 0.0]], scale=[[0.5, 0.5]]))
-    1.0
+    Args:
+        pred: `[..., T, D]`.
+        target: `[..., T, D]`.
+        valid: `[..., T]`, True at the steps that count.
+        scale: `[..., T, D]`. A scale from 0 to 1e-6 counts as 1e-6, and a negative one is refused.
+        reduce: False returns each agent's loss as a `Masked`.
+
+    Examples:
+        >>> float(laplace_nll([[1.0, 0.0]], [[0.0, 0.0]], scale=[[0.5, 0.5]]))
+        1.0
     """
     pred, target, valid = paths(pred, target, valid, modes=False)
     return _laplace_nll(pred, target, valid, checked_scale(scale, pred, valid), reduce)
@@ -61,13 +77,19 @@ def gaussian_nll(
     correlation: Float[ArrayLike, "*batch T"] | None = None,
     reduce: bool = True,
 ) -> Loss:
-    """Minus the Gaussian log-density of each true point: for the point, not for each coordinate.
+    """The negative Gaussian log-density of each true point, summed over its coordinates.
 
-    `scale` holds standard deviations, of which one from 0 to 1e-6 counts as 1e-6. `correlation` is between
-    x and y, and is kept 1e-6 inside -1 and 1, which a saturated `tanh` reaches.
+    Args:
+        pred: `[..., T, D]` the means.
+        target: `[..., T, D]`.
+        valid: `[..., T]`, True at the steps that count.
+        scale: `[..., T, D]` standard deviations. One from 0 to 1e-6 counts as 1e-6.
+        correlation: `[..., T]` between x and y. It is kept 1e-6 inside -1 and 1, which `tanh` can reach.
+        reduce: False returns each agent's loss as a `Masked`.
 
-    >>> round(float(gaussian_nll([[0.0, 0.0]], [[0.0, 0.0]], scale=[[1.0, 1.0]])), 4)
-    1.8379
+    Examples:
+        >>> round(float(gaussian_nll([[0.0, 0.0]], [[0.0, 0.0]], scale=[[1.0, 1.0]])), 4)
+        1.8379
     """
     pred, target, valid = paths(pred, target, valid, modes=False)
     correlation = as_array(correlation)
@@ -84,10 +106,17 @@ def heading_loss(
     *,
     reduce: bool = True,
 ) -> Loss:
-    """`1 - cos` of the difference between headings in radians: 0 when they agree, 2 when opposed.
+    """`1 - cos` of the difference between headings: 0 when they agree, and 2 when they are opposed.
 
-    >>> float(heading_loss([jnp.pi], [0.0]))
-    2.0
+    Args:
+        pred: `[..., T]` in radians.
+        target: `[..., T]` in radians.
+        valid: `[..., T]`, True at the steps that count.
+        reduce: False returns each agent's loss as a `Masked`.
+
+    Examples:
+        >>> float(heading_loss([jnp.pi], [0.0]))
+        2.0
     """
     pred, target, valid = as_array(pred), as_array(target), as_array(valid)
     if target.ndim == 0:
@@ -98,7 +127,7 @@ def heading_loss(
 
 
 def check_range(name: str, value: "Numeric", low: float, high: float) -> None:
-    """A traced value, as from a schedule, cannot be checked."""
+    """Refuses a number outside the range. A JAX array, as from a schedule, is not checked."""
     if not isinstance(value, Array) and not low <= value <= high:
         raise InputError(f"{name} must be from {low} to {high}, not {value}")
 
@@ -135,12 +164,12 @@ def laplace_nll_of_agents(pred: Array, target: Array, valid: Array, scale: Array
 
 
 def _selected(array: Array, valid: Array, filler: float = 0) -> Array:
-    """Filler goes before any arithmetic, since a NaN that is dropped afterwards still reaches gradients."""
+    """Fills masked entries before any arithmetic, since a NaN dropped later still reaches gradients."""
     return jnp.where(valid if array.ndim == valid.ndim else valid[..., None], widen(array), filler)
 
 
 def _floored(scale: Array, valid: Array) -> Array:
-    """A softplus can round to 0, but a negative scale is a mistake, such as a logarithm."""
+    """Raises tiny scales to `MIN_SCALE`. A negative one, such as a logarithm, becomes NaN."""
     scale = _selected(scale, valid, 1)
     return jnp.where((scale >= 0) & (scale < jnp.inf), jnp.maximum(scale, MIN_SCALE), jnp.nan)
 

@@ -10,7 +10,13 @@ from jaxeval.data.store.batch import Map, Observed
 
 
 class Augmented(NamedTuple):
-    """What `augment` was given, moved. What it was not given is None."""
+    """The arguments of `augment`, after the transform.
+
+    Attributes:
+        observed: The history and the map.
+        target: None if it was not given.
+        target_heading: None if it was not given.
+    """
 
     observed: Observed
     target: jax.Array | None
@@ -26,16 +32,18 @@ def augment(
     angle: ArrayLike = 0.0,
     scale: ArrayLike = 1.0,
 ) -> Augmented:
-    """Each scene mirrored, then turned and scaled about its origin. Invalid observed entries stay 0.
+    """Mirrors each scene, then turns and scales it about its origin. Invalid observed entries stay 0.
 
     Args:
-        observed: With any leading axes, `*scenes`.
+        observed: The history and the map, with any leading axes, here called `*scenes`.
         target: `[*scenes, ..., 2]`, such as the true future or a forecast.
-        target_heading: `[*scenes, ...]`.
-        mirror: `[*scenes]`, or one value for all, as are the next two. True turns y into -y. The drivable
-            edges are then reversed, so that the road stays to their left; polylines keep their order.
-        angle: In radians, counter-clockwise. Headings are wrapped into [-pi, pi].
-        scale: A positive factor for positions, velocities, sizes, lane widths and speed limits.
+        target_heading: `[*scenes, ...]` in radians.
+        mirror: `[*scenes]`, or one value for all. True turns y into -y. The drivable edges are then reversed,
+            so that the road stays to their left. Polylines keep their order.
+        angle: `[*scenes]`, or one value for all, in radians counter-clockwise. Headings are wrapped into the
+            range from -pi to pi.
+        scale: `[*scenes]`, or one value for all. It is a positive factor for positions, velocities, sizes,
+            lane widths and speed limits.
     """
     move = _Move(jnp.shape(observed.valid)[:-2], mirror, angle, scale)
     moved = observed._replace(

@@ -19,7 +19,7 @@ class Polylines(NamedTuple):
         points: `[*agents, count, 20, 2]` in the agent's frame: x ahead, and y to its left.
         valid: `[*agents, count, 20]`.
         index: `[*agents, count]` the polyline's place in the map, or -1 for an empty place.
-        type: `[*agents, count]`, as are the other attributes.
+        type: `[*agents, count]`. So are `feature`, `width`, `is_intersection` and `speed_limit`.
     """
 
     points: jax.Array
@@ -35,18 +35,21 @@ class Polylines(NamedTuple):
 def nearest_polylines(
     road_map: Map, position: ArrayLike, heading: ArrayLike, count: int, *, valid: ArrayLike | None = None
 ) -> Polylines:
-    """The `count` polylines whose nearest valid point is closest to each agent. Ties keep the map's order.
+    """Finds the polylines nearest to each agent, and returns them in that agent's frame.
+
+    A polyline's distance is that of its nearest valid point. Ties keep the map's order.
 
     Args:
-        road_map: With any leading axes, `*scenes`.
+        road_map: A map with any leading axes, here called `*scenes`.
         position: `[*scenes, ..., 2]`, with any axes of agents after the scenes'.
         heading: `[*scenes, ...]` in radians.
-        count: Static under `jit`. It may exceed the number of polylines.
+        count: How many to return. It must be static under `jit`, and may exceed the number of polylines.
         valid: `[*scenes, ...]`. An agent that is not valid gets no polyline, nor does one that is not finite.
 
-    >>> lines = Map(jnp.array([[[9.0, 0]], [[1, 2]]]), jnp.ones((2, 1), bool), jnp.array([2, 3]))
-    >>> nearest_polylines(lines, jnp.zeros(2), 0.0, 3).index.tolist()
-    [1, 0, -1]
+    Examples:
+        >>> lines = Map(jnp.array([[[9.0, 0]], [[1, 2]]]), jnp.ones((2, 1), bool), jnp.array([2, 3]))
+        >>> nearest_polylines(lines, jnp.zeros(2), 0.0, 3).index.tolist()
+        [1, 0, -1]
     """
     if road_map is None:
         raise ValueError("the data has no map: prepare it with maps=True")
@@ -84,7 +87,7 @@ def nearest_polylines(
 def _nearest(
     lines: dict[str, jax.Array], position: jax.Array, heading: jax.Array, is_agent: jax.Array, *, count: int
 ) -> Polylines:
-    """For one agent and one map."""
+    """The nearest polylines of one map to one agent."""
     if (lacking := count - len(lines["valid"])) > 0:
         lines = {name: jnp.pad(a, [(0, lacking), *[(0, 0)] * (a.ndim - 1)]) for name, a in lines.items()}
     is_agent &= jnp.isfinite(position).all() & jnp.isfinite(heading)

@@ -22,7 +22,7 @@ def load_json(path: Path) -> object:
             key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
             raise ValueError(f"{key[:80]!r} occurs more than once")
         if isinstance(fields.get("prediction"), list):
-            # At once, or a million small lists would pile up for the garbage collector to search.
+            # Convert now, or a million small lists would pile up for the garbage collector to search.
             with contextlib.suppress(TypeError, ValueError, OverflowError):  # `as_array` names the entry
                 fields["prediction"] = np.array(fields["prediction"], np.float64)
         return fields

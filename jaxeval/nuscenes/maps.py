@@ -42,7 +42,7 @@ class _Expansion(msgspec.Struct, gc=False):
 
 
 def read_district(root: Path, location: str) -> np.ndarray:
-    """The edges `[E, 2, 2]` of a district's drivable area. As in the devkit, it ends with the canvas."""
+    """The edges `[E, 2, 2]` of a district's drivable area, cut to the map's canvas as in the devkit."""
     folder = root / "maps" / "expansion"
     path = folder / f"{Path(location).name}.json"
     if not path.is_file():
@@ -75,7 +75,7 @@ def _drivable_edges(expansion: _Expansion) -> np.ndarray:
 
 
 def _cut(edges: np.ndarray, axis: int, limit: float, *, side: int) -> np.ndarray:
-    """The polygons less what lies on one side of a line, along which new edges close them."""
+    """Cuts off what lies on one side of a line, and closes the polygons with new edges along it."""
     is_beyond = side * (edges[..., axis] - limit) > 0
     edges, is_beyond = edges[~is_beyond.all(axis=1)], is_beyond[~is_beyond.all(axis=1)]
     edge, end = np.nonzero(is_beyond)

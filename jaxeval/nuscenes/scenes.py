@@ -21,7 +21,9 @@ _WINDOW = Window(PRESENT, OBS_LEN, PRED_LEN)
 
 
 def read(data: Path | None, *, split: str | None = None, maps: bool = False) -> Source:
-    """One scene for each sample in which the challenge lists an agent, centred on the first of them.
+    """Reads the challenge's scenes. `jaxeval.prepare("nuscenes", ...)` calls it with its options.
+
+    There is one scene for each sample in which the challenge lists an agent, centred on the first such agent.
 
     Args:
         data: The folder that holds `maps` and `v1.0-trainval` or `v1.0-mini`. Or ground truth exported from

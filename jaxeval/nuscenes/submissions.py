@@ -23,7 +23,12 @@ _KEYS = ("instance", "sample", "prediction", "probabilities")
 
 
 def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
-    """A submission's entries, with each sample as a recording and each instance as an agent."""
+    """Reads a nuScenes submission. Each sample becomes a recording, and each instance an agent.
+
+    Args:
+        path: The JSON file, or the zip that holds it.
+        data: Not read. Every reader of submissions takes it.
+    """
     entries = load_json(Path(path))
     if not isinstance(entries, list) or not entries:
         raise InputError(f"{path} is not a nuScenes submission: a JSON list with an object for each agent")

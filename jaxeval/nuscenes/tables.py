@@ -173,7 +173,7 @@ def read_locations(folder: Path, names: Container[str]) -> list[str]:
 
 
 def decode_file(path: Path, kind: type[_T]) -> _T:
-    """The file is mapped and not copied, so a `msgspec.Raw` in the result costs no memory for its text."""
+    """Decodes a JSON file. It is mapped, so a `msgspec.Raw` in the result costs no memory for its text."""
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     check_limit(path.stat().st_size, MAX_TABLE_BYTES, f"bytes in {path}")

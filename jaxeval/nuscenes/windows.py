@@ -17,7 +17,7 @@ OBS_LEN = 5
 PRESENT = OBS_LEN - 1
 
 _SECOND = 1e6
-# The devkit's: its windows end strictly before these times, and it gives no speed over a longer gap.
+# As in the devkit, windows end strictly before these times, and a longer gap gives no speed.
 _PAST_S, _FUTURE_S, _LONGEST_GAP_S = 2.15, 6.15, 1.5
 _NONE = -1  # in place of a box or a sample
 

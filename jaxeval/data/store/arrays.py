@@ -160,7 +160,7 @@ class StoredArray:
         return result
 
     def _mapped(self) -> mmap.mmap:
-        """Anew for each read: a mapping that stayed open would keep every page it had touched."""
+        """Maps the file anew for each read, since an open mapping would keep every page that it touched."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             status = os.fstat(descriptor)

@@ -24,21 +24,21 @@ class Map(NamedTuple, Generic[ArrayT]):
     G or E is 0 for a data set that has no signals or no drivable polygons.
 
     Attributes:
-        points: `[scenes, M, 20, 2]`.
-        valid: `[scenes, M, 20]`.
+        points: `[scenes, M, 20, 2]` each polyline's points.
+        valid: `[scenes, M, 20]`, True for the points that exist. They come first in their polyline.
         type: `[scenes, M]` a `MapType`.
         feature: `[scenes, M]` the number, from 1, of the lane, line or outline that the polyline is a piece
             of. A feature's pieces follow each other.
-        width: `[scenes, M]` a lane's mean width.
-        is_intersection: `[scenes, M]` True for a lane in an intersection.
-        speed_limit: `[scenes, M]` a lane's, in metres per second.
+        width: `[scenes, M]` a lane's mean width in metres. Argoverse 2 gives it.
+        is_intersection: `[scenes, M]` True for a lane in an intersection. Argoverse 2 gives it.
+        speed_limit: `[scenes, M]` a lane's limit in metres per second. Waymo's Scenario records give it.
         signal_position: `[scenes, G, 2]` where traffic stops for the signal.
         signal_state: `[scenes, G, H]` a `SignalState` at each observed step.
-        signal_valid: `[scenes, G, H]`.
+        signal_valid: `[scenes, G, H]`, True where the state is known.
         signal_feature: `[scenes, G]` the `feature` of the lane that it controls, or 0 if the map lacks it.
         drivable_edges: `[scenes, E, 2, 2]` the start and the end of each edge of the drivable polygons, never
             resampled. The road lies to the left of every edge.
-        drivable_valid: `[scenes, E]`.
+        drivable_valid: `[scenes, E]`, False for padding.
     """
 
     points: ArrayT
@@ -57,9 +57,9 @@ class Map(NamedTuple, Generic[ArrayT]):
 
 
 class SceneId(NamedTuple, Generic[ArrayT]):
-    """Which scenes these are, as bits that can pass through `jit`. The properties need the host.
+    """The identity of each scene, encoded as integers so that it can pass through `jit`.
 
-    A predictor that reads one of them therefore runs on the host.
+    Its properties decode it with NumPy, so a predictor that reads one of them runs on the host.
     """
 
     recording_bits: ArrayT
@@ -83,20 +83,23 @@ class SceneId(NamedTuple, Generic[ArrayT]):
 
 
 class Observed(NamedTuple, Generic[ArrayT]):
-    """All that a predictor may see, as a pytree. The last step is the present; invalid entries are 0.
+    """All that a predictor may see, as a pytree. None of it depends on the future.
 
-    Prepared data fills every field but `map`.
+    There are H observed steps, of which the last is the present. Invalid entries are 0. Prepared data fills
+    every field but `map`.
 
     Attributes:
-        position: `[scenes, agents, H, 2]`, relative to the scene's origin.
-        velocity: `[scenes, agents, H, 2]`, per second.
-        heading: `[scenes, agents, H]`, in radians.
-        valid: `[scenes, agents, H]`.
+        position: `[scenes, agents, H, 2]` float32, relative to the scene's origin, in the data's unit.
+        velocity: `[scenes, agents, H, 2]`, per second. Unless the data records it, it is a backward
+            difference, which is 0 at the first step and after a gap.
+        heading: `[scenes, agents, H]` in radians. Unless the data records it, it is the velocity's direction.
+        valid: `[scenes, agents, H]`, True where the agent was observed.
         agent_type: `[scenes, agents]` an `AgentType`.
-        size: `[scenes, agents, 2]` the length and the width; 0 where the data has none.
-        is_ego: `[scenes, agents]` True for the vehicle that made the recording.
-        to_predict: `[scenes, agents]` the agents that the benchmark asks for, the scored among them.
-        predict_slots: `[scenes, N]` those agents' places along the agent axis, then -1.
+        size: `[scenes, agents, 2]` the length and the width as last observed, or 0 where the data has none.
+        is_ego: `[scenes, agents]`, True for the vehicle that made the recording.
+        to_predict: `[scenes, agents]`, True for the agents that the benchmark asks for. Where the future
+            decides who is scored, more agents are asked for than are scored.
+        predict_slots: `[scenes, N]` those agents' places along the agent axis, followed by -1.
         scene: Which scene it is.
         map: None unless the data was prepared with maps.
     """
@@ -138,23 +141,32 @@ def without_none(observed: Observed) -> Observed:
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """S scenes padded to A agents, as NumPy arrays.
+    """S scenes padded to A agents, as NumPy arrays. `Dataset.batches` yields them.
+
+    `extras` holds the arrays that only one data set has. They may hold the future, so a predictor never sees
+    them. These data sets have any:
+
+    - Waymo, in its own windows, has `current_state` and `last_state`, both `[S, A, 7]`. They hold x, y,
+      length, width, heading and the velocity's x and y, at the present and at the last valid step. It also
+      has `box_size [S, A, 16, 2]`, the true length and width at the 16 scored steps.
+    - TrajNet++ has `frame_stride [S, A]`, the number of frames between two steps.
+    - nuScenes, with maps, has `district [S, A]`, the number of the scene's district among those stored.
 
     Attributes:
         observed: The predictor's input.
         target: `[S, A, T, 2]` the true future, relative to the scene's origin.
-        valid: `[S, A, T]` True at the scored steps of scored agents.
-        target_valid: `[S, A, T]` True wherever the future is known, for unscored agents too.
-        target_heading: `[S, A, T]` the recorded orientation, or None if the data has none.
-        scored: `[S, A]` the agents that need a forecast.
-        groups: `[S, A]` labels for each of the data's slices.
-        extras: `[S, A, ...]` arrays particular to the data set.
-        origin: `[S, 2]` float64: add it to get the file's coordinates.
+        valid: `[S, A, T]`, True at the scored steps of scored agents.
+        target_valid: `[S, A, T]`, True wherever the future is known, for unscored agents too.
+        target_heading: `[S, A, T]` the recorded orientation in radians, or None if the data has none.
+        scored: `[S, A]`, True for the agents that need a forecast.
+        groups: `[S, A]` labels for each slice. They index that slice's names in `Info.slices`.
+        extras: `[S, A, ...]` arrays by name, as listed above.
+        origin: `[S, 2]` float64. Add it to a position to get the file's coordinates, as `to_world` does.
         recording: `[S]` the recording or scenario id.
         frame: `[S]` the present frame.
-        agent_id: `[S, A]`.
-        row: `[S]` index into `Info.rows`.
-        index: `[S]` the scene's place in the order of reading; -1 for a padding scene.
+        agent_id: `[S, A]` each agent's id in the files.
+        row: `[S]` each scene's row of the results table, as an index into `Info.rows`.
+        index: `[S]` the scene's number, which `Dataset.scene` takes, or -1 for a padding scene.
         drivable: What the off-road metric reads, or None if the data has no drivable polygons.
     """
 
@@ -185,6 +197,6 @@ class Batch:
         return self.scored | self.observed.valid[..., -2:].all(axis=-1)
 
     def to_world(self, positions: ArrayLike) -> np.ndarray:
-        """`[S, ..., 2]` positions in the file's own coordinates, as float64."""
+        """Adds each scene's origin to positions `[S, ..., 2]`, giving the file's coordinates in float64."""
         positions = to_numpy(positions).astype(np.float64, copy=False)
         return positions + self.origin.reshape(-1, *[1] * (positions.ndim - 2), 2)

@@ -8,7 +8,7 @@ from jaxeval.data.store.packed import PackedBatch
 
 
 class SceneNames(NamedTuple):
-    """`[scenes]`, each at its `Batch.index`."""
+    """Arrays `[scenes]` that name the scenes, in the order of `Batch.index`."""
 
     recording: np.ndarray
     frame: np.ndarray
@@ -20,9 +20,9 @@ class SceneNames(NamedTuple):
 
 
 class AgentNames(NamedTuple):
-    """`[N]` in the order of their scenes and slots."""
+    """Arrays `[N]` that name the agents, in the order of their scenes and slots."""
 
-    scene: np.ndarray  # its `Batch.index`
+    scene: np.ndarray  # the `Batch.index` of the agent's scene
     agent_id: np.ndarray
     role: np.ndarray
 

@@ -1,4 +1,4 @@
-"""Agents end to end, for whatever needs no scene's structure. It reads far less than a padded batch."""
+"""Batches whose agents lie end to end, for work that needs no scenes. They read less than padded ones."""
 
 import functools
 from collections.abc import Sequence

@@ -17,7 +17,7 @@ def disk_reads() -> int:
 
 
 def fetch_only(content: mmap.mmap, byte_ranges: Iterable[tuple[int, int]]) -> None:
-    """Stops reading ahead, which would fetch mostly other scenes, and asks for these ranges side by side."""
+    """Asks the system for just these ranges, all at once. Reading ahead would fetch mostly other scenes."""
     if sys.platform == "win32":
         return
     content.madvise(mmap.MADV_RANDOM)

@@ -1,4 +1,4 @@
-"""The scenes of a view, which are some of each bucket's."""
+"""Chooses some of each bucket's scenes, for a view of the data."""
 
 from collections.abc import Sequence
 

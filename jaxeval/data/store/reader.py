@@ -16,7 +16,7 @@ from jaxeval.data.store.manifest import AGENT, COUNT, EXTRA, GROUP, MAP, SCENE, 
 from jaxeval.data.store.texts import CHARACTERS, SPANS, texts_of
 from jaxeval.errors import InputError
 
-_NAME_WIDTH = 64  # a multiple of this many characters, so that most data sets share one shape
+_NAME_WIDTH = 64  # names are padded to a multiple of this, so that most data sets share one shape
 _TRUE_FUTURE = ("target", "target_valid", "target_heading")
 _LONG_RUN_BYTES = 2048  # from this size, copying scene by scene beats gathering and scattering rows
 
@@ -39,7 +39,7 @@ class Bucket:
         return self._columns[name]
 
     def count(self, what: str, scenes: Rows = np.s_[:]) -> np.ndarray:
-        """These scenes' rows on an axis, or their agents of at least some role, such as "role_3"."""
+        """Each scene's number of rows on an axis, or of agents with at least a role such as "role_3"."""
         return self.column(COUNT + what)[scenes]
 
     def runs(self, axis: str, scenes: np.ndarray) -> Runs:
@@ -214,14 +214,14 @@ class _Placement:
 
     def _copy_rows(self, flat: np.ndarray, array: np.ndarray) -> None:
         rows = rows_of(array, self._rows)
-        if flat.ndim > 1:  # as single items, rows are placed several times faster
+        if flat.ndim > 1:  # NumPy copies rows several times faster when each is viewed as one item
             item = np.dtype((np.void, flat[0].nbytes))
             flat, rows = flat.reshape(-1).view(item), rows.reshape(-1).view(item)
         flat[self.places] = rows
 
 
 def _whole_map(stored: Mapping[str, np.ndarray], scenes: int, obs_len: int) -> Map:
-    """What the data set lacks is 0 or empty, and never None, which torch cannot stack."""
+    """A map with every field. What the data lacks is 0 or empty, since torch cannot stack None."""
     polylines = stored["type"].shape[1] if "type" in stored else 0
     fields: dict[str, tuple[tuple[int, ...], type]] = {
         "points": ((0, POLYLINE_POINTS, 2), np.float32),

@@ -34,7 +34,7 @@ _VISIBLE = {*Observed._fields, "asked", "recording", "frame", "origin"}
 
 
 def write_store(source: Source, folder: Path) -> None:
-    """Streams the source into an empty folder. The manifest comes last, so a part never opens."""
+    """Streams the source into an empty folder. The manifest comes last, so unfinished data never opens."""
     with (
         ThreadPoolExecutor(1) as hasher,
         progress_bar(f"Preparing {source.info.dataset}", source.scene_count) as advance,
