@@ -79,3 +79,33 @@ def test_one_file_of_eth_ucy_is_refused_to_a_model_that_was_trained_on_it(real_d
     with pytest.raises(InputError, match="trained on hotel"):
         jaxeval.evaluate("constant_velocity", data, trained_on=["eth", "hotel"])
     assert jaxeval.evaluate("constant_velocity", data, trained_on=["eth", "univ"]).rows["all"].agents == 1197
+
+
+def _as_tensors(tree):
+    return jax.tree.map(pytest.importorskip("torch").tensor, tree)
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        pytest.param(lambda observed, array: observed.asked(array), id="numpy"),
+        pytest.param(jax.jit(lambda observed, array: observed.asked(array)), id="jit"),
+        pytest.param(lambda observed, array: jax.jit(lambda o: o.asked(array))(observed), id="closure"),
+        pytest.param(
+            lambda observed, array: _as_tensors(observed).asked(_as_tensors(array)),
+            id="torch",
+            marks=pytest.mark.may_skip,
+        ),
+    ],
+)
+def test_asked_keeps_the_asked_agents_and_pads_with_nothing(take):
+    batch = next(jaxeval.prepare("tracks", street(0), **LENGTHS).batches(5, one_shape=True))
+    observed = batch.observed
+    assert (observed.predict_slots < 0).any()
+    for array in (batch.target + 1, np.ones_like(batch.valid), observed.agent_type + 1):
+        expected = np.zeros((*observed.predict_slots.shape, *array.shape[2:]), array.dtype)
+        for scene, is_asked in enumerate(observed.to_predict):
+            expected[scene, : is_asked.sum()] = array[scene, is_asked]
+        np.testing.assert_array_equal(np.asarray(take(observed, array)), expected, strict=True)
+    with pytest.raises(InputError, match="must start with"):
+        take(observed, batch.target[:, :-1])

@@ -1,13 +1,15 @@
 """A fixed-shape batch of scenes, and the part of it that a predictor may see."""
 
 import dataclasses
+import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxeval.arrays import to_numpy
+from jaxeval.errors import InputError
 
 if TYPE_CHECKING:
     from jaxeval.drivable.districts import InDistricts
@@ -115,6 +117,33 @@ class Observed(NamedTuple, Generic[ArrayT]):
     predict_slots: ArrayT | None = None
     scene: SceneId[ArrayT] | None = None
     map: Map[ArrayT] | None = None
+
+    def asked(self, array: ArrayT) -> ArrayT:
+        """Keeps the agents that the benchmark asks for, in the order of `predict_slots`.
+
+        Args:
+            array: `[scenes, agents, ...]`, such as a field of this value or the batch's `target` or `valid`.
+                It may be an array of NumPy or JAX, or a torch tensor.
+
+        Returns:
+            `[scenes, N, ...]`, with 0 or False where a scene has fewer than N such agents.
+        """
+        slots: Any = self.predict_slots
+        if slots is None:
+            raise InputError("this Observed has no predict_slots, so it does not say who is asked for")
+        shape, agents = tuple(np.shape(array)), tuple(np.shape(self.valid)[:2])  # type: ignore[arg-type]
+        if shape[:2] != agents:
+            raise InputError(
+                f"the array has shape {shape}, which must start with (scenes, agents) = {agents}"
+            )
+        scenes = np.arange(len(slots))[:, None]
+        jax = sys.modules.get("jax")
+        if jax is not None and any(isinstance(given, jax.Array) for given in (array, slots)):
+            kept = jax.numpy.asarray(array)[scenes, slots]
+            return jax.numpy.where((slots >= 0).reshape(*slots.shape, *[1] * len(shape[2:])), kept, False)
+        kept = array[scenes, slots]  # type: ignore[index]
+        kept[slots < 0] = 0
+        return kept
 
 
 class _ObservedWithoutMap(Observed):
