@@ -12,6 +12,7 @@ from jaxeval.errors import InputError, WriteError
 StrPath = str | os.PathLike[str]
 
 _KEPT_CHARACTERS = 50  # a temporary name keeps this much of the real one, to fit the system's limit
+MANIFEST, PREPARED = "manifest.json", "jaxeval-prepared"  # the file that marks prepared data, and its format
 
 
 def temporary_sibling(path: Path) -> Path:
@@ -94,8 +95,8 @@ def _check_place(path: StrPath) -> os.stat_result | None:
 def holds_prepared_data(folder: Path) -> bool:
     """Whether the folder has the manifest that `prepare` writes, sound or not."""
     try:
-        with (folder / "manifest.json").open("rb") as file:
-            return b'"jaxeval-prepared"' in file.read(2**20)
+        with (folder / MANIFEST).open("rb") as file:
+            return f'"{PREPARED}"'.encode() in file.read(2**20)
     except OSError:
         return False
 

@@ -19,6 +19,8 @@ from jaxeval.data.scenes import Source
 from jaxeval.evaluation.models import OneModel
 
 FLAT, BASELINE = "flat NumPy", "the baseline's evaluate"
+_ONE_MODE_KEYS = ("ADE", "FDE", "MSE", "AHE", "FHE")
+Job = Callable[[], object]
 _SCENARIOS = {"small": 32, "validation": 2_000, "tenfold": 20_000}
 
 
@@ -47,47 +49,48 @@ class Windows(NamedTuple):
 
 def cases(settings: Settings) -> Iterator[Case]:
     for size in settings.sizes:
-        yield from _pedestrians(size, settings)
+        yield from _pedestrians(size, settings, {})
+        yield from _pedestrians(size, settings, {"obs_len": 5, "pred_len": 17})
         yield from _driving(size, settings)
 
 
-def _pedestrians(size: str, settings: Settings) -> Iterator[Case]:
-    for lengths in ({}, {"obs_len": 5, "pred_len": 17}):
-        data = _crowd(size, settings, lengths)
-        windows, steps = Windows.of(data), f"{data.info.obs_len} + {data.info.pred_len} steps"
-        name = f"{data.info.dataset}, {data.agent_count:,} agents, {steps}"
-        is_target = size == "validation" and not lengths
+def _pedestrians(size: str, settings: Settings, lengths: dict[str, int]) -> Iterator[Case]:
+    data = _crowd(size, settings, lengths)
+    windows, steps = Windows.of(data), f"{data.info.obs_len} + {data.info.pred_len} steps"
 
-        def case(
-            job: str, ours: Callable[[], object], name: str = name, **peers: Callable[[], object]
-        ) -> Case:
-            return Case(f"{job}: {name}", size, "eager", ours, peers, tolerance=2e-3)
+    def case(job: str, ours: Job, peers: dict[str, Job], targets: dict[str, float]) -> Case:
+        name = f"{job}: {data.info.dataset}, {data.agent_count:,} agents, {steps}"
+        has_targets = size == "validation" and not lengths
+        return Case(name, size, "eager", ours, peers, targets if has_targets else {}, tolerance=2e-3)
 
-        flat = {FLAT: functools.partial(_constant_velocity_script, windows)}
-        baseline = _scorer("constant_velocity", data, "ADE", "FDE", "MSE", "AHE", "FHE")
-        found = case("evaluate constant velocity", baseline, **flat)
-        yield dataclasses.replace(found, targets={FLAT: 2} if is_target else {})
+    flat: dict[str, Job] = {FLAT: lambda: _constant_velocity_script(windows)}
+    baseline = _scorer("constant_velocity", data, *_ONE_MODE_KEYS)
+    yield case("evaluate constant velocity", baseline, flat, {FLAT: 2})
 
-        modes = jaxeval.predict("sampled_constant_velocity", data)
-        found = case(
-            "evaluate 20 modes from Predictions",
-            _scorer(modes, data, "minADE_20", "minFDE_20"),
-            **{FLAT: functools.partial(_minima_script, windows, modes.positions)},
-        )
-        yield dataclasses.replace(found, targets={FLAT: 4} if is_target else {})
-        if lengths:
-            continue
-        plain = _scorer(_plain_function, data, "ADE", "FDE", "MSE", "AHE", "FHE")
-        found = case("evaluate a plain JAX function again", plain, **flat, **{BASELINE: baseline})
-        yield dataclasses.replace(found, targets={BASELINE: 1 / 1.5} if is_target else {})
-        if size != "tenfold":
-            on_host = _scorer(_numpy_function, data, "ADE", "FDE", "MSE", "AHE", "FHE")
-            yield case("evaluate a NumPy function", on_host, **flat)
-        yield case(
-            "predict constant velocity",
-            lambda data=data: jaxeval.predict("constant_velocity", data).positions[:, 0],  # type: ignore[misc]
-            **{FLAT: functools.partial(_straight_on, windows.past, data.info.pred_len)},
-        )
+    modes = jaxeval.predict("sampled_constant_velocity", data)
+    yield case(
+        "evaluate 20 modes from Predictions",
+        _scorer(modes, data, "minADE_20", "minFDE_20"),
+        {
+            FLAT: lambda: _minima_script(windows, modes.positions),
+            "flat NumPy with linalg.norm": lambda: _minima_script(windows, modes.positions, distances=_norms),
+        },
+        {FLAT: 4},
+    )
+    if lengths:
+        return
+    plain = _scorer(_plain_function, data, *_ONE_MODE_KEYS)
+    yield case(
+        "evaluate a plain JAX function again", plain, {**flat, BASELINE: baseline}, {BASELINE: 1 / 1.5}
+    )
+    if size != "tenfold":
+        yield case("evaluate a NumPy function", _scorer(_numpy_function, data, *_ONE_MODE_KEYS), flat, {})
+    yield case(
+        "predict constant velocity",
+        lambda: jaxeval.predict("constant_velocity", data).positions[:, 0],
+        {FLAT: lambda: _straight_on(windows.past, data.info.pred_len)},
+        {},
+    )
 
 
 def _driving(size: str, settings: Settings) -> Iterator[Case]:
@@ -161,6 +164,11 @@ def _distances(pred: np.ndarray, future: np.ndarray) -> np.ndarray:
     return np.sqrt(squares[..., 0] + squares[..., 1])
 
 
+def _norms(pred: np.ndarray, future: np.ndarray) -> np.ndarray:
+    """The obvious form, which is slower than `_distances`."""
+    return np.linalg.norm(pred - future, axis=-1)
+
+
 def _constant_velocity_script(windows: Windows) -> dict[str, float]:
     pred, last = _straight_on(windows.past, windows.future.shape[1]), windows.past[:, -1:]
     distance = _distances(pred, windows.future)
@@ -180,7 +188,12 @@ def _constant_velocity_script(windows: Windows) -> dict[str, float]:
     )
 
 
-def _minima_script(windows: Windows, modes: np.ndarray, k: int | None = None) -> dict[str, float]:
-    distance, k = _distances(modes, windows.future[:, None]), k or modes.shape[1]
+def _minima_script(
+    windows: Windows,
+    modes: np.ndarray,
+    k: int | None = None,
+    distances: Callable[[np.ndarray, np.ndarray], np.ndarray] = _distances,
+) -> dict[str, float]:
+    distance, k = distances(modes, windows.future[:, None]), k or modes.shape[1]
     minima = {f"minADE_{k}": distance.mean(axis=2).min(axis=1), f"minFDE_{k}": distance[..., -1].min(axis=1)}
     return windows.table(**minima)

@@ -7,9 +7,10 @@ from pathlib import Path
 from jaxeval import registry
 from jaxeval.data.records import DatasetRecord, ProtocolRecord
 from jaxeval.data.scenes import Info, Source
-from jaxeval.data.store.dataset import Dataset, older_source
+from jaxeval.data.store.dataset import Dataset
 from jaxeval.data.store.folders import TemporaryFolder, replacing_store
 from jaxeval.data.store.manifest import read_fields
+from jaxeval.data.store.migrations import older_source
 from jaxeval.data.store.writer import write_store
 from jaxeval.data.subsets import stopping_after
 from jaxeval.errors import InputError

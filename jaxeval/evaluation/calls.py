@@ -14,6 +14,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeval.arrays import to_numpy
 from jaxeval.data.scenes import scene_name
@@ -86,7 +87,7 @@ def over_scenes(
 
 
 def with_jit(predictor: Predictor, jit: Jit) -> Predictor:
-    def call(observed: Observed, steps: int, key: jax.Array) -> object:
+    def call(observed: Observed, steps: int, key: jax.Array) -> Forecast | ArrayLike:
         return predictor(observed, steps, key)
 
     if jit is Jit.WHOLE:

@@ -144,11 +144,11 @@ def _histories(batch: PackedBatch) -> SceneInputs:
 
 @dataclasses.dataclass(frozen=True)
 class _AgentByAgent:
-    predictor: Callable[..., jax.Array]
+    predictor: Callable[..., object]
     steps: int
 
     def __call__(self, shared: None, inputs: SceneInputs) -> Forecast:
-        return Forecast(self.predictor(inputs.observed, self.steps)[:, None])
+        return Forecast(typing.cast(jax.Array, self.predictor(inputs.observed, self.steps))[:, None])
 
 
 class _UsersPredictor:

@@ -46,6 +46,9 @@ def test_the_loop_gives_the_numbers_of_evaluate_with_one_trace(tmp_path, members
     assert np.isfinite(expected["min_ade"]).any()
 
 
-def test_other_data_is_refused():
+def test_other_data_and_scenes_without_their_obstacles_are_refused(tmp_path):
+    data = jaxeval.prepare("waymo", write_files(tmp_path, rough_arrays(4, 10, groups=2, members=1))[0])
+    with pytest.raises(InputError, match="reads the unscored agents"):
+        WaymoScorer().truth(next(data.select(context=False).batches(2)))
     with pytest.raises(InputError, match="need a batch of waymo data"):
         WaymoScorer().truth(next(jaxeval.prepare("simulated", frames=40).batches(2)))

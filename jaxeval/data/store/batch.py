@@ -197,6 +197,7 @@ class Batch:
         row: `[S]` each scene's row of the results table, as an index into `Info.rows`.
         index: `[S]` the scene's number, which `Dataset.scene` takes, or -1 for a padding scene.
         drivable: What the off-road metric reads, or None if the data has no drivable polygons.
+        has_context: Whether the unscored agents are in it.
     """
 
     observed: Observed[np.ndarray]
@@ -214,6 +215,7 @@ class Batch:
     row: np.ndarray
     index: np.ndarray
     drivable: "Drivable | InDistricts | None" = None
+    has_context: bool = True
 
     @property
     def last_position(self) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxeval import registry
 from jaxeval.data.labels import Labelling
 from jaxeval.data.records import ProtocolRecord
-from jaxeval.data.scenes import Role, Source
+from jaxeval.data.scenes import Role
 from jaxeval.data.store import schedule
 from jaxeval.data.store.batch import Batch, without_none
 from jaxeval.data.store.drivable import DrivableReader
@@ -22,13 +22,10 @@ from jaxeval.data.store.identities import AgentNames, SceneNames
 from jaxeval.data.store.manifest import (
     AGENT,
     COUNT,
-    FORMAT_VERSION,
-    MANIFEST,
     MAP,
     Manifest,
-    read_fields,
 )
-from jaxeval.data.store.migrations import OLDER_FORMATS
+from jaxeval.data.store.migrations import known_fields, older_source
 from jaxeval.data.store.packed import PackedBatch
 from jaxeval.data.store.parts import agent_slots, at_places, most_of, where
 from jaxeval.data.store.reader import BatchShape, Part, StoreReader
@@ -58,7 +55,7 @@ class Dataset:
             keep_alive = TemporaryFolder()
             write_store(source, folder := keep_alive.path)
         self._keep_alive = keep_alive
-        self._store = StoreReader(folder, Manifest.parse(_fields(folder), folder))
+        self._store = StoreReader(folder, Manifest.parse(known_fields(folder), folder))
         self._drivable = DrivableReader(self._store.shared)
         self.info, self.hash = self._store.manifest.info, self._store.manifest.digests["scored"]
         self._role = Role.SECONDARY if self.info.multi_agent else Role.SCORED
@@ -358,26 +355,6 @@ def _first(tree: Any) -> Any:
     if isinstance(tree, tuple):
         return type(tree)(*map(_first, tree))
     return None if tree is None else tree[0]
-
-
-def _fields(folder: Path) -> dict[str, Any]:
-    fields = read_fields(folder)
-    if fields is None:
-        raise InputError(f"{folder} is not prepared data: it has no {MANIFEST} that jaxeval wrote")
-    if (version := fields.get("format_version")) not in (FORMAT_VERSION, *OLDER_FORMATS):
-        remedy = "upgrade jaxeval" if isinstance(version, int) else "prepare the data again"
-        raise InputError(
-            f"{folder / MANIFEST} has format_version {version}, and this jaxeval reads 1 to "
-            f"{FORMAT_VERSION}: {remedy}"
-        )
-    return fields
-
-
-def older_source(folder: Path) -> Source | None:
-    """The scenes of prepared data in an older format, or None if it is in the current one."""
-    fields = _fields(folder)
-    older = OLDER_FORMATS.get(fields["format_version"])
-    return None if older is None else older.read(folder, fields)
 
 
 def load(path: StrPath) -> Dataset:

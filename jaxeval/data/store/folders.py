@@ -8,10 +8,10 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxeval.data.store.manifest import FORMAT_VERSION, MANIFEST, read_fields
+from jaxeval.data.store.manifest import FORMAT_VERSION, read_fields
 from jaxeval.data.store.migrations import OLDER_FORMATS
 from jaxeval.errors import InputError
-from jaxeval.files import naming_failure, temporary_sibling
+from jaxeval.files import MANIFEST, naming_failure, temporary_sibling
 
 # What file managers leave in any folder that they show.
 _CLUTTER = (".ds_store", "thumbs.db", "desktop.ini", ".directory")

@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike
 
 from jaxeval.data.scenes import Info
 from jaxeval.data.store.arrays import DamagedFileError
+from jaxeval.files import MANIFEST, PREPARED
 from jaxeval.limits import MAX_AGENTS
 
-MANIFEST = "manifest.json"
-FORMAT = "jaxeval-prepared"
 FORMAT_VERSION = 2
 # An array has a row for each scene or each agent, or is shared by all scenes. A map names its own axes.
 SCENE, AGENT, SHARED = "scene", "agent", "shared"
@@ -74,7 +73,7 @@ class Manifest:
         return " ".join([file, *self.digests.values()])
 
     def write(self, folder: Path) -> None:
-        fields = {"format": FORMAT, "format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        fields = {"format": PREPARED, "format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         text = json.dumps(fields | {"checksum": _checksum(fields)}, indent=1)
         (folder / MANIFEST).write_text(text, encoding="utf-8")
 
@@ -106,10 +105,10 @@ def read_fields(folder: Path) -> dict[str, Any] | None:
         fields = json.loads(content)
     except ValueError:
         fields = None
-    if isinstance(fields, dict) and fields.get("format") == FORMAT:
+    if isinstance(fields, dict) and fields.get("format") == PREPARED:
         return fields
     if any(folder.glob("agents_*/target.npy")):
-        raise DamagedFileError(folder / MANIFEST, f"it is not JSON with the format {FORMAT!r}")
+        raise DamagedFileError(folder / MANIFEST, f"it is not JSON with the format {PREPARED!r}")
     return None
 
 

@@ -12,8 +12,10 @@ from jaxeval.data.agent_types import AgentType, types_of_labels
 from jaxeval.data.scenes import Info, Role, Scenes, Source
 from jaxeval.data.store.arrays import DamagedFileError
 from jaxeval.data.store.digests import Digests
-from jaxeval.data.store.manifest import MANIFEST
+from jaxeval.data.store.manifest import FORMAT_VERSION, read_fields
 from jaxeval.data.windows import RULES
+from jaxeval.errors import InputError
+from jaxeval.files import MANIFEST
 
 Fields = Mapping[str, Any]  # a manifest's JSON values
 
@@ -121,3 +123,24 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 OLDER_FORMATS = {1: OlderFormat(_read_1, _files_1)}
+
+
+def known_fields(folder: Path) -> dict[str, Any]:
+    """The manifest of prepared data in any format that this version reads."""
+    fields = read_fields(folder)
+    if fields is None:
+        raise InputError(f"{folder} is not prepared data: it has no {MANIFEST} that jaxeval wrote")
+    if (version := fields.get("format_version")) not in (FORMAT_VERSION, *OLDER_FORMATS):
+        remedy = "upgrade jaxeval" if isinstance(version, int) else "prepare the data again"
+        raise InputError(
+            f"{folder / MANIFEST} has format_version {version}, and this jaxeval reads 1 to "
+            f"{FORMAT_VERSION}: {remedy}"
+        )
+    return fields
+
+
+def older_source(folder: Path) -> Source | None:
+    """The scenes of prepared data in an older format, or None if it is in the current one."""
+    fields = known_fields(folder)
+    older = OLDER_FORMATS.get(fields["format_version"])
+    return None if older is None else older.read(folder, fields)

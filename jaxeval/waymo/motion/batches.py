@@ -18,6 +18,8 @@ def batch_truth(batch: Batch, *, joint: bool) -> Truth:
     """What the metrics read. A group is one scored agent or, if `joint`, a scenario's scored pair."""
     if "box_size" not in batch.extras or batch.target_heading is None:
         raise InputError("Waymo's metrics need a batch of waymo data with challenge windows")
+    if not batch.has_context:
+        raise InputError("Waymo's overlap rate reads the unscored agents too: leave out context=False")
     index, is_member = _members(batch, joint)
     member = (np.arange(len(index))[:, None, None], index)
     sampled_valid, present = batch.target_valid[:, :, SAMPLED], batch.observed.valid[..., -1]
