@@ -97,5 +97,5 @@ print(set(flags.FLAGS) - before, extras & set(sys.modules))
 
 
 def test_a_missing_extra_gives_the_install_command():
-    with pytest.raises(ImportError, match=r"pip install '\.\[parquet\]'"):
-        require("a_package_that_is_not_installed", extra="parquet")
+    with pytest.raises(ImportError, match=r"pip install '\.\[plot\]'"):
+        require("a_package_that_is_not_installed", extra="plot")

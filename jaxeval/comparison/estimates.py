@@ -15,7 +15,7 @@ from jaxeval.comparison.runs import with_training_luck
 from jaxeval.comparison.units import RECORDINGS, UNITS, Units, per_agent_of
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
-from jaxeval.results.report import Column, Members, Report
+from jaxeval.results.report import ALL, Column, Members, Report
 from jaxeval.results.tables import PairedTest
 
 MAX_RESAMPLES = 100_000
@@ -204,8 +204,8 @@ def _members(report: Report, name: str) -> Members:
 
 def _is_member(report: Report, name: str) -> np.ndarray:
     """`[agents]` who is in a row."""
-    members = _members(report, name)
-    return per_agent_of(report)[members.key] == members.label
+    members, agents = _members(report, name), per_agent_of(report)
+    return np.ones(len(agents["row"]), bool) if name == ALL else agents[members.key] == members.label
 
 
 def _contributions(

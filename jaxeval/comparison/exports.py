@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxeval.comparison.result import Comparison
 from jaxeval.comparison.units import per_agent_of
-from jaxeval.errors import InputError, require
+from jaxeval.errors import InputError
 from jaxeval.files import StrPath, check_writable, replacing
 from jaxeval.results import markup
 from jaxeval.results.report import Report
@@ -36,10 +36,7 @@ def check_table(path: StrPath) -> str:
 
 def check_per_agent(path: StrPath) -> str:
     """The format of a file of per-agent results, which must be writable."""
-    suffix = _suffix(path, (".parquet", ".csv"))
-    if suffix == ".parquet":
-        require("pyarrow.parquet", extra="parquet")
-    return suffix
+    return _suffix(path, (".parquet", ".csv"))
 
 
 def reports_of(result: Report | Comparison) -> dict[str, Report]:

@@ -125,11 +125,13 @@ class ProtocolScorer:
         report = additive.report()
         slices = dict(report.rows)
         everything = slices.pop(ALL)
-        rows = {}
+        # Rows that are not averaged are parts of one whole, and so its slices.
+        are_parts = len(self.rows) > 1 and not self.average
+        rows = {ALL: everything} if are_parts else {}
         for name in self.rows:
             row = slices.pop(f"{_ROW}/{name}", everything)
             if row.agents or row.counters.get(LEFT_OUT):  # a subset may have none of a row's scenes
-                rows[name] = dataclasses.replace(row, members=None)
+                rows[name] = row if are_parts else dataclasses.replace(row, members=None)
             if name in self.average[-1:] and len(averaged := [n for n in self.average if n in rows]) > 1:
                 rows[AVERAGE] = Row.average([rows[part] for part in averaged], averaged)
         notes = [f"{AVERAGE}: the plain mean of {', '.join(averaged)}."] if AVERAGE in rows else []

@@ -301,10 +301,11 @@ def test_a_row_for_each_recording_is_no_fold(tmp_path, capsys):
 
     rows = jaxeval.evaluate(standing, data).rows
     assert (rows["hall"].agents, rows["recording all"].agents, "average" in rows) == (22, 11, False)
+    assert next(iter(rows)) == "all" and rows["all"].agents == 33
     with pytest.raises(InputError, match="trained on hall"):
         jaxeval.evaluate(standing, data, trained_on=["hall"])
     flags = ["--by_recording", "--dt=0.4", "--resample=0.2", "--window_stride=2", "--split=train"]
-    main(["benchmark", "--dataset=tracks", f"--data={tmp_path}", *flags])
+    main(["benchmark", "--dataset=tracks", f"--data={tmp_path}", "--intervals", *flags])
     assert "Resampled to 0.2 s" in capsys.readouterr().out
 
 
