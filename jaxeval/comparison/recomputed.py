@@ -1,6 +1,6 @@
 """The bootstrap of figures that are no means, such as average precision: each resample computes them anew.
 
-That is costly, so a few hundred resamples set only the size of the error, and Student's t gives its shape.
+That is costly, so a few hundred resamples set only the error's bias and spread, and Student's t its shape.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from jaxeval.comparison.bootstrap import MIN_UNITS, Resampled
 from jaxeval.results.report import Report
 
 MOST_RECOMPUTED = 400
+# Average precision is too high on little data. In simulations, resamples showed only a part of that bias.
+_BIAS_RATIO = 1.5
 _BLOCK = 50  # resamples at a time, which bounds the memory
 
 
@@ -40,13 +42,13 @@ def from_shifts(
     sides: Sequence[Sequence[np.ndarray]], units: int, resamples: int, random: np.random.Generator
 ) -> Resampled:
     """For each statistic, `sides` holds its model's `[runs, B]` shifts, then any reference's."""
-    variance, run_noise = np.full((2, len(sides)), np.nan)
+    variance, bias, run_noise = np.full((3, len(sides)), np.nan)
     for index, (ours, *reference) in enumerate(sides if units >= MIN_UNITS else ()):
         shifts = ours.mean(axis=0) - sum(theirs.mean(axis=0) for theirs in reference)
         if (known := np.isfinite(shifts)).any():
-            # About the figure itself, and not the resamples' mean, so that its bias counts as error too.
-            variance[index] = np.mean(shifts[known] ** 2) * units / (units - 1)
+            variance[index] = shifts[known].var() * units / (units - 1)
+            bias[index] = _BIAS_RATIO * shifts[known].mean()
             several = [runs[:, known] for runs in (ours, *reference) if len(runs) > 1]
             run_noise[index] = sum(runs.var(axis=0, ddof=1).mean() / len(runs) for runs in several)
     shape = random.standard_t(max(min(units, MOST_RECOMPUTED) - 1, 1), resamples)
-    return Resampled.of_errors(variance, np.sqrt(variance)[:, None] * shape, run_noise)
+    return Resampled.of_errors(variance, bias[:, None] + np.sqrt(variance)[:, None] * shape, run_noise)

@@ -83,7 +83,7 @@ def _findings(found: Sequence[tuple[Column, Difference]]) -> str:
     for column, difference in found:
         named = column.key
         if math.isnan(difference.p):
-            outcome = "no test is possible in"
+            outcome = "too little data for a test in" if math.isfinite(difference.value) else "no value in"
         else:
             is_better = (difference.value > 0) == column.higher_is_better
             direction = "better in" if is_better else "worse in"

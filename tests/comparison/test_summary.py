@@ -52,7 +52,7 @@ def test_the_verdict_follows_the_metrics_direction():
     assert lower["b"].startswith("b: Against a, better in ADE (-1.000, p=")
     assert lower["c"] == "c: Against a, no clear difference in ADE (0.000, p=1.000)."
     higher = compared((2, 1, math.nan), dataclasses.replace(ADE, higher_is_better=True))
-    assert "b: Against a, worse in ADE" in str(higher) and "c: Against a, no test is possible" in str(higher)
+    assert "b: Against a, worse in ADE" in str(higher) and "c: Against a, no value in ADE" in str(higher)
     assert "not for the luck of training" in str(higher)
 
 

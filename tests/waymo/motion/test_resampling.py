@@ -88,7 +88,7 @@ def rates(scenarios, trials, resamples):
 
 def test_the_intervals_cover_and_the_tests_hold_their_level():
     mean, cells, different = rates(200, 40, 100)
-    assert mean >= 0.85 and 0.9 <= cells <= 0.99 and 0.015 <= different <= 0.08
+    assert mean >= 0.9 and 0.93 <= cells <= 0.995 and 0.015 <= different <= 0.08
 
 
 def test_a_better_model_is_found_over_runs():
@@ -105,5 +105,5 @@ def test_a_better_model_is_found_over_runs():
 
 
 if __name__ == "__main__":
-    for size in (100, 500):
-        print(size, rates(size, 100, 400), flush=True)
+    for size in (100, 1000):
+        print(size, rates(size, 200, 400), flush=True)
