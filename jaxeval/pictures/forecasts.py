@@ -74,6 +74,7 @@ class Forecasts:
 
 def _outcomes(batch: Batch, forecast: Forecast, joint: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each mode's probability, and 1 if it has the smallest FDE. Modes that tie share the 1."""
+    assert forecast.probs is not None
     # A forecast may hold only the steps that are scored.
     stride = batch.valid.shape[-1] // forecast.positions.shape[-2]
     valid, target = batch.valid[..., stride - 1 :: stride], batch.target[..., stride - 1 :: stride, :]
