@@ -21,7 +21,7 @@ CITIES = ("MIA", "PIT")
 
 _OBJECT_TYPES = ("AGENT", "AV", "OTHERS")
 _AGENT, _AV = _OBJECT_TYPES.index("AGENT"), _OBJECT_TYPES.index("AV")
-_LARGEST_VALUE = 1e30  # float32 holds it
+_LARGEST_VALUE = 1e30  # well within the range of float32
 
 
 def sequence_id(file: str) -> str:

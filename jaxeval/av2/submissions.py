@@ -40,9 +40,11 @@ _ROWS_PER_GROUP = 2**14
 
 
 def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
-    """A submission's tracks with their modes in order of probability, after checking the file by itself.
+    """Reads an Argoverse 2 submission, with each track's modes in order of falling probability.
 
-    `data` is only asked whether its scenes end their history where a submission's do.
+    Args:
+        path: The Parquet file. Its form is checked, but not whether it covers a split.
+        data: If it is given, its scenes must have their present at timestep 49, as a submission's do.
     """
     if data is not None and (present := int(data.whole.scene(0).frame[0])) != PRESENT:
         raise InputError(
@@ -134,14 +136,14 @@ def write_submission(
 ) -> None:
     """Writes a single- or multi-agent submission, from what `jaxeval.predict` returns or from arrays.
 
-    Probabilities that sum to 1 within their own precision are made to do so in float64. Equal ones are
-    parted by about 1e-12, the earlier mode ahead, because av2's reader would mix up their worlds.
+    Probabilities that sum to 1 within their own precision are made to do so in float64. av2's reader can
+    mix up worlds of equal probability, so those are made to differ by about 1e-12, the earlier mode highest.
 
     Args:
         path: The parquet file to write.
         predictions: The forecasts, unless the four arrays are given.
-        scenario_id: `[N]`, for each of N tracks.
-        track_id: `[N]`.
+        scenario_id: `[N]` the scenario of each of N tracks.
+        track_id: `[N]` each track's id.
         positions: `[N, K, 60, 2]` in the city frame, with K at most 6.
         probs: `[N, K]`, the same for all tracks of a scenario. One mode needs none.
     """
@@ -210,7 +212,7 @@ def _check_probabilities(
     predictions.refuse(off, f"has probabilities that sum to {total[off.argmax()]:.6g}, not 1")
     predictions.refuse(
         ((probs != probs[first_track]) | (counted != counted[first_track])).any(axis=1),
-        "has other probabilities than the scene's first agent: a world has one, repeated for each agent",
+        "has other probabilities than the scene's first agent: give every agent of a scene the same ones",
     )
 
 

@@ -30,7 +30,7 @@ def prepare(
     first: int | None = None,
     **options: object,
 ) -> Dataset:
-    """Reads a data set, cuts it into scenes and stores them.
+    """Reads a data set, cuts it into scenes and stores them as arrays.
 
     Args:
         dataset: A name such as "eth_ucy", "av2" or "tracks". Prepared data needs none.
@@ -38,12 +38,13 @@ def prepare(
         out: The folder to write. Without it the arrays last as long as the returned object.
         protocol: The name of the protocol that the data is for, in place of the data set's own. It chooses
             the windows and the scored agents.
-        first: Keep only so many scenes. Of a data set with a file or a record for each, no more are read.
+        first: Keep only this many scenes. Where each scene has its own file or record, no more are read.
         **options: The reader's own, such as `windows`, `obs_len` and `pred_len`. None means its default.
 
-    >>> data = prepare("simulated", pred_len=5)
-    >>> next(data.batches(16)).target.shape[2:]
-    (5, 2)
+    Examples:
+        >>> data = prepare("simulated", pred_len=5)
+        >>> next(data.batches(16)).target.shape[2:]
+        (5, 2)
     """
     options = {name: value for name, value in options.items() if value is not None}
     chosen = None if protocol is None else registry.get(ProtocolRecord, protocol)
@@ -73,7 +74,7 @@ def prepare(
 
 
 def prepare_source(source: Source, out: StrPath | None = None) -> Dataset:
-    """Stores what a reader returned."""
+    """Stores what a reader returned, in the folder `out` or else in a temporary one."""
     if out is not None:
         out = Path(out).expanduser().absolute()
         with replacing_store(out) as folder:

@@ -31,7 +31,7 @@ class Labelling:
 
     Attributes:
         slices: For each column, the names of its labels.
-        notes: What matched nothing.
+        notes: Sentences for the report, which also count the rows that matched no agent.
         digest: A hash of who has which label.
     """
 

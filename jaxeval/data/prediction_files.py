@@ -20,14 +20,18 @@ from jaxeval.files import StrPath, replacing
 def read_predictions(
     path: StrPath, data: Dataset, *, as_given: bool = False, row_order: str | None = None
 ) -> Predictions:
-    """Reads forecasts for `data`, in its files' own coordinates.
+    """Reads a file of forecasts, whose positions are in the data files' own coordinates.
 
-    An .npz file holds arrays named as the fields of `Predictions`. One mode may leave out the mode axis,
-    and data with one recording needs no `recording`. Any other file is in the data set's own submission
-    format if it has one, and otherwise, or if it ends in .csv or .tsv, a table with a row per point.
+    An .npz file holds arrays named as the fields of `Predictions`. A .csv or .tsv file is a table with a row
+    for each point. Any other file is read in the data set's own submission format, or as a table if the data
+    set has none.
 
-    `as_given` takes the numbers as they are, even if they seem to be in another frame, unit or type.
-    `row_order="social_gan"` says that an .npz or .npy file with no ids has its rows in that loader's order.
+    Args:
+        path: The file.
+        data: The data that the forecasts are for.
+        as_given: Accept numbers that seem to be in another frame, unit or type.
+        row_order: "social_gan" says that an .npz or .npy file with no ids has its rows in that loader's
+            order.
     """
     path = Path(path).expanduser()
     if not path.exists():
@@ -73,7 +77,7 @@ def check_predictions(
 
 
 def write_predictions(path: StrPath, predictions: Predictions) -> None:
-    """Writes the .npz layout that `read_predictions` reads."""
+    """Writes predictions to an .npz file, which `read_predictions` and `jaxeval score` read."""
     if Path(path).suffix.lower() != ".npz":
         raise InputError(f"cannot write {path}: predictions are written as .npz")
     arrays = {name: array for name in RANKS if (array := getattr(predictions, name)) is not None}

@@ -47,6 +47,7 @@ class Scenarios:
 
     @property
     def scenario_of_agent(self) -> np.ndarray:
+        """`[N]` the number of each track's scenario."""
         return np.repeat(np.arange(len(self.recording)), self.agent_count)
 
 
@@ -66,6 +67,7 @@ class Window:
 
     @property
     def observed_steps(self) -> range:
+        """The scenario's steps that a predictor sees."""
         return range(self.present + 1 - self.obs_len, self.present + 1)
 
     def of(self, tracks: np.ndarray, rows: np.ndarray | slice = np.s_[:]) -> np.ndarray:

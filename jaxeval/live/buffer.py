@@ -41,7 +41,7 @@ class _Settings(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class SlidingBuffer:
-    """The latest frames of a stream, the forecasts that await their future, and the tally of the others.
+    """Evaluates a predictor on a stream, holding each forecast until its future has arrived.
 
     It is an immutable pytree of fixed shape, so it works under `jit`, `scan` and `vmap`. It scores what
     `windows="sliding"` scores: after the start-up, each agent that was detected at the present, the step
@@ -50,13 +50,14 @@ class SlidingBuffer:
     Attributes:
         tally: The scores of the forecasts whose last step has arrived.
 
-    >>> from jaxeval import Slots, baselines
-    >>> slots, buffer = Slots(4), SlidingBuffer.create(baselines.constant_velocity, agents=4)
-    >>> for frame in range(30):
-    ...     buffer = buffer.push(slots.assign(["ann"], [[0.5 * frame, 0.0]]))
-    ...     buffer = buffer.hold(baselines.constant_velocity(buffer.observed, 12))
-    >>> buffer.report().rows["all"].agents, buffer.tally.compute()["ADE"]
-    (5, 0.0)
+    Examples:
+        >>> from jaxeval import Slots, baselines
+        >>> slots, buffer = Slots(4), SlidingBuffer.create(baselines.constant_velocity, agents=4)
+        >>> for frame in range(30):
+        ...     buffer = buffer.push(slots.assign(["ann"], [[0.5 * frame, 0.0]]))
+        ...     buffer = buffer.hold(baselines.constant_velocity(buffer.observed, 12))
+        >>> buffer.report().rows["all"].agents, buffer.tally.compute()["ADE"]
+        (5, 0.0)
     """
 
     tally: Tally
@@ -81,16 +82,19 @@ class SlidingBuffer:
         start_up_s: float = START_UP_S,
         recorded_headings: bool = False,
     ) -> "SlidingBuffer":
-        """An empty buffer.
+        """Makes an empty buffer.
 
         Args:
-            predictor: It is called once, on a scene with nobody in it, to learn what its forecasts hold.
-            agents: The number of slots.
-            protocol: "eth_ucy" by default. Its `dt` is the time between frames.
+            predictor: It is called once, on an empty scene. Later forecasts must have the same shapes and the
+                same fields of `Forecast`.
+            agents: The number of slots, at most 4,096.
+            protocol: Any that is neither joint nor sliced, and "eth_ucy" by default. Its `dt` is the time
+                between frames.
             obs_len: Observed steps, the present included.
             pred_len: Predicted steps.
-            start_up_s: Forecasts made sooner than this after the first frame are not scored.
-            recorded_headings: Whether detections carry orientations.
+            start_up_s: Forecasts made sooner than this many seconds after the first frame are not scored.
+            recorded_headings: Whether every frame carries orientations, which then serve as input and as
+                truth.
         """
         protocol = protocol or named_protocol("eth_ucy")
         if protocol.joint or protocol.slices:
@@ -138,11 +142,16 @@ class SlidingBuffer:
         """The predictor's input, as a batch of one scene: the agents of the latest frame, by slot.
 
         As in prepared data, positions are relative to those agents' mean position.
+
+        Its arrays start with the axes `[1, agents]`, and it has no `scene` and no `map`.
         """
         return observed_of(self._history, self._traits, self._settings.obs_len, self._settings.protocol.dt)
 
     def push(self, detections: Detections) -> "SlidingBuffer":
-        """Takes the next frame, and scores the forecast whose last step it is. Push empty frames too."""
+        """Returns the buffer one frame later, with the forecast that ends at this frame scored.
+
+        Push a frame even when nobody is detected, since the buffer has no clock.
+        """
         position, track = as_array(detections.position), as_array(detections.track)
         heading, remainder = as_array(detections.heading), as_array(detections.remainder)
         agents = self._awaited.shape[1]
@@ -165,7 +174,11 @@ class SlidingBuffer:
         return _push(self, frame, traits, dropped, limit)
 
     def hold(self, forecast: object) -> "SlidingBuffer":
-        """Keeps what the predictor returned for `observed`. A frame with no forecast is not scored."""
+        """Returns the buffer with this forecast kept until its future is known.
+
+        The forecast is whatever the predictor returned for `observed`. A frame with no forecast is not
+        scored.
+        """
         forecast = as_forecast(forecast, (1, self._awaited.shape[1]), self._settings.pred_len)
         for name, given, held in zip(Forecast._fields, forecast, self._forecasts, strict=True):
             if (given is None) != (held is None):
@@ -177,12 +190,12 @@ class SlidingBuffer:
     def step(
         self, detections: Detections, predictor: Predictor, key: "PRNGKey | None" = None
     ) -> "SlidingBuffer":
-        """`push`, then `hold` of the predictor's forecast."""
+        """Pushes the frame, calls the predictor with `key`, and holds its forecast."""
         pushed = self.push(detections)
         return pushed.hold(predictor(pushed.observed, self._settings.pred_len, cast(Array, key)))
 
     def to_world(self, positions: ArrayLike) -> np.ndarray:
-        """`[..., 2]` positions in the frame of `observed`, in the stream's own coordinates as float64."""
+        """Converts positions `[..., 2]` from the frame of `observed` to the stream's, as float64."""
         return to_numpy(positions).astype(np.float64) + np.asarray(_origin(self._history), np.float64).sum(
             axis=0
         )

@@ -20,7 +20,7 @@ class Detections(NamedTuple):
     """One frame in A slots. `Slots.assign` makes it from ids and positions.
 
     Attributes:
-        position: `[A, 2]`.
+        position: `[A, 2]` in the stream's coordinates.
         track: `[A]` int32: the same number for as long as a slot holds the same agent, and negative where
             nobody is detected.
         heading: `[A]` recorded orientations in radians, if the stream has them.
@@ -98,15 +98,15 @@ class Slots:
         size: ArrayLike | None = None,
         is_ego: ArrayLike | None = None,
     ) -> Detections:
-        """The next frame, from its N detections. A refusal changes nothing.
+        """Places the N detections of the next frame in their slots. A frame that is refused changes nothing.
 
         Args:
-            ids: `[N]`.
-            position: `[N, 2]`.
+            ids: `[N]` text or numbers.
+            position: `[N, 2]` in the stream's coordinates.
             heading: `[N]` in radians.
             agent_type: `[N]` `AgentType` values, or labels such as "car".
             size: `[N, 2]` the length and the width. NaN stands for unknown.
-            is_ego: `[N]` booleans.
+            is_ego: `[N]`, True for the vehicle or robot that makes the recording.
         """
         ids, position, heading = self._checked(ids, position, heading)
         traits = _checked_traits(f"frame {self._frames}", len(ids), agent_type, size, is_ego)
@@ -187,7 +187,7 @@ class Slots:
 def _checked_traits(
     frame: str, count: int, agent_type: ArrayLike | None, size: ArrayLike | None, is_ego: ArrayLike | None
 ) -> dict[str, np.ndarray]:
-    """Those that were given, in the types that prepared data has."""
+    """The types, sizes and ego flags that were given, converted as prepared data holds them."""
 
     def shaped(name: str, given: ArrayLike, *shape: int) -> np.ndarray:
         array = to_numpy(given)

@@ -15,6 +15,7 @@ from jaxeval.metrics.precision import unless_coarse
 Angles = Float[ArrayLike, "*batch T"]
 
 MIN_SPEED = 0.2
+"""The default speed, in metres per second, below which a true step has no direction."""
 _STILL = 1e-5  # a shorter predicted step is rounding, not movement
 _TIE = 1 - 1e-4  # data in whole centimetres has steps exactly at the speed limit, which must not flicker
 
@@ -34,7 +35,7 @@ def heading_error(
 
     With both orientations given, they are compared at every valid step. Otherwise the true heading is
     the direction of its step, and a step slower than `min_speed`, or after a missing one, has none. The
-    predicted heading is `headings` or the direction of its step; a step that does not move takes 90.
+    predicted heading is `headings` or the direction of its step; one that does not move is 90 degrees off.
 
     Args:
         pred: `[..., T, 2]`.

@@ -13,16 +13,23 @@ Axes = int | tuple[int, ...] | None
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Masked:
-    """What a metric returns: `value`, and `valid` of the same shape. `value` is 0 where not valid."""
+    """What a metric returns: its values, and which of them count. It is a pytree.
+
+    Attributes:
+        value: The metric's values. They are 0 where they are not valid.
+        valid: A mask of the same shape. It is False where there was nothing to measure, as for padding.
+    """
 
     value: Array
     valid: Array
 
     @classmethod
     def where(cls, valid: Array, value: Array) -> "Masked":
+        """Makes a `Masked` whose value is 0 wherever `valid` is False."""
         return cls(jnp.where(valid, value, 0), valid)
 
     def count(self, axis: Axes = None) -> Array:
+        """The number of valid values, along an axis or in all."""
         return jnp.sum(self.valid, axis)
 
     def mean(self, axis: Axes = None) -> Array:

@@ -47,7 +47,7 @@ class _Member(NamedTuple):
 
 
 def read_arrays(path: Path, data: Dataset, *, as_given: bool, row_order: str | None) -> Predictions:
-    """A file with no ids needs `row_order`. One that has them is read by them."""
+    """Reads the file by its ids, or by `row_order` if it has none."""
     with _members_of(path) as members:
         _check_names(path, members, row_order)
         # Shapes and sizes are checked on stand-ins that take no memory, before anything is unpacked.

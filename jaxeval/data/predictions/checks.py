@@ -1,4 +1,4 @@
-"""Holds forecasts of any format against the data: their coordinates, number type and angles.
+"""Checks forecasts of any format against the data: their coordinates, number type and angles.
 
 A bad model is scored. Forecasts are refused only when a known mistake accounts for them far better.
 """
@@ -25,7 +25,7 @@ _WHOLE_NUMBERS = "whole numbers"
 
 
 class Present(NamedTuple):
-    """`[N]` what the data knows of each scored agent. Points are complex, in the files' coordinates."""
+    """What the data knows of each scored agent, as arrays `[N]`. Points are complex, in file coordinates."""
 
     row: np.ndarray  # in the predictions
     recording: np.ndarray  # a number for each
@@ -139,7 +139,7 @@ def _groups(now: Present) -> Iterator[np.ndarray]:
 
 
 def _check_coordinates(predictions: Predictions, now: Present, usual_step: float, unit: str) -> None:
-    """The first step decides, since even a bad model starts near its agent."""
+    """Refuses a wrong frame or unit. The first step shows it, since even a bad model starts nearby."""
     first = _paths(predictions, now.row, np.s_[:1])
     far = np.flatnonzero(_is_far(first[0], now, usual_step))
     if not len(far):
@@ -155,7 +155,8 @@ def _check_coordinates(predictions: Predictions, now: Present, usual_step: float
     fitting: dict[_Mistake, np.ndarray] = {}
     for mistake in _MISTAKES:
         left = error(mistake.undo(first, now))
-        if mistake.shrinks:  # that takes any forecast towards 0, which must not pass for hitting the agent
+        # Shrinking takes any forecast towards 0, which is no evidence if the agent is there.
+        if mistake.shrinks:
             reach = np.minimum(given, np.abs(now.position) + usual_step / 10)
             close = np.minimum(6 * usual_step, np.abs(now.position) / 8)
         else:
@@ -181,7 +182,7 @@ def _check_coordinates(predictions: Predictions, now: Present, usual_step: float
 
 
 def _likeliest(predictions: Predictions, now: Present) -> str:
-    """Several mistakes look alike at the first step, and the whole path tells them apart."""
+    """The mistake that best explains the whole path, since several look alike at the first step."""
     paths = _paths(predictions, now.row)
     straight_on = now.position + now.step * np.arange(1, len(paths) + 1)[:, None]
     errors = [np.abs(mistake.undo(paths, now) - straight_on).mean() for mistake in _MISTAKES]
@@ -209,7 +210,7 @@ def _fits_type(points: np.ndarray, kind: str) -> np.ndarray:
 
 
 def _mostly(hit: np.ndarray, among: np.ndarray, now: Present, share: float) -> int | None:
-    """An agent of a group in which more than `share` of those `among` are hit."""
+    """Finds a group in which more than `share` of the agents `among` are hit, and returns one of them."""
     for least, group in zip((1, 3), _groups(now), strict=True):
         hits = np.bincount(group, hit)
         wrong = hit & ((hits >= least) & (hits > share * np.bincount(group, among)))[group]
@@ -219,7 +220,7 @@ def _mostly(hit: np.ndarray, among: np.ndarray, now: Present, share: float) -> i
 
 
 def _check_number_type(predictions: Predictions, now: Present, usual_step: float, unit: str) -> None:
-    """Values that were widened again, or printed, still lie on their narrow type's grid."""
+    """Refuses positions that a narrow type has rounded, even if they were widened or printed since."""
     first = _paths(predictions, now.row, np.s_[:1])[0]
     size = np.maximum(np.abs(first.real), np.abs(first.imag))
     found = []
@@ -238,7 +239,7 @@ def _check_number_type(predictions: Predictions, now: Present, usual_step: float
             hit[hit] = _fits_type(_paths(predictions, now.row[hit]), kind).all(axis=0)
         if (agent := _mostly(hit, among, now, 0.5)) is not None:
             found.append((kind, agent, gap[agent]))
-    if found:  # a coarse grid lies on every finer one
+    if found:  # the coarsest type is named, since its values also fit every finer one
         kind, agent, widest = max(found, key=lambda entry: entry[2])
         raise _too_coarse(predictions, now.row[agent], kind, widest, unit)
 
@@ -253,7 +254,7 @@ def _too_coarse(predictions: Predictions, row: int, kind: str, gap: float, unit:
 
 
 def _check_headings(predictions: Predictions, now: Present, usual_step: float) -> None:
-    """Radians may run past a full turn, but then they still point along the path."""
+    """Refuses headings that go past a full turn and follow the path only when read as degrees."""
     assert predictions.headings is not None
     headings = predictions.headings[now.row, _first_mode(predictions, now.row)].T.astype(np.float64)
     size = np.abs(headings).mean(axis=0)

@@ -61,9 +61,13 @@ def _files_for(path: Path, truth: dict[str, _SceneIndex]) -> dict[str, Path]:
 
 
 def read_predictions(path: StrPath, data: Dataset) -> Predictions:
-    """Reads a submission: one ndjson file, or a folder whose files are named as the true ones.
+    """Reads a TrajNet++ submission.
 
     A neighbour is NaN at the steps where the file has NaN or nothing for it.
+
+    Args:
+        path: One ndjson file, or a folder whose files are named as the true ones.
+        data: The prepared true scenes.
     """
     wanted = _scenes_by_file(data)
     truth = _scenes_by_file(data.whole) if data.subset else wanted
@@ -123,10 +127,15 @@ def check_upload(path: StrPath, data: Dataset, protocol: str) -> None:
 
 
 def write_predictions(path: StrPath, predictions: Predictions, data: Dataset) -> None:
-    """Writes a submission for data read from one file. Positions keep their full precision.
+    """Writes a TrajNet++ submission. Positions keep their full precision.
 
-    The official evaluator wants rows even for neighbours that cannot be forecast, so those get NaN. A
-    neighbour that was left out gets none, and then the file has no Col-I, just as the predictions have none.
+    The official evaluator wants rows even for neighbours that cannot be forecast, so those get rows of NaN. A
+    neighbour that could be forecast but was left out gets no rows, and the file then has no Col-I.
+
+    Args:
+        path: The ndjson file to write.
+        predictions: The forecasts, such as those from `jaxeval.predict`.
+        data: The prepared true scenes, which must have been read from one file.
     """
     scenes, *others = _scenes_by_file(data).values()
     if others:

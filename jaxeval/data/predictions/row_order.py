@@ -1,4 +1,4 @@
-"""Finds the ids of forecasts that have none, and lie in the order of a known data loader."""
+"""Finds the ids of forecasts that have none but lie in the order of a known data loader."""
 
 import dataclasses
 from typing import NamedTuple
@@ -95,7 +95,7 @@ def _scored_rows(data: Dataset) -> _Rows:
 
 
 def _recordings_in_order(rows: _Rows, start: np.ndarray) -> np.ndarray:
-    """At each place, the recording whose agents the next forecasts follow best comes next."""
+    """Orders the recordings: the next is always the one whose agents the next forecasts follow best."""
     changes = np.flatnonzero(rows.recording[1:] != rows.recording[:-1]) + 1
     waiting, order, done = np.split(np.arange(len(start)), changes), [], 0
     while waiting:
@@ -109,7 +109,7 @@ def _recordings_in_order(rows: _Rows, start: np.ndarray) -> np.ndarray:
 
 
 def _misplaced(rows: _Rows, start: np.ndarray) -> int | None:
-    """A row that shows a wrong order. A bad model is noisy or has an offset, but follows its own agents."""
+    """A row that shows the order to be wrong, or None. Even a bad model follows its own agents."""
     usual_step = max(float(np.abs(rows.step).mean()), _LEAST_STEP)
     for recording in np.unique(rows.recording):
         own = np.flatnonzero(rows.recording == recording)

@@ -16,11 +16,11 @@ from jaxeval.data.store.packed import PackedBatch
 from jaxeval.errors import InputError
 
 _PACK_AGENTS = 2**17
-_BLOCK_BYTES = 2**19  # of forecasts, which stay in the cache between being gathered and being recentred
+_BLOCK_BYTES = 2**19  # this many bytes of forecasts stay in the cache while they are recentred
 
 
 class Scenes(NamedTuple):
-    """`[S]` for the data's scenes."""
+    """The data's scenes, as arrays `[S]`."""
 
     index: np.ndarray  # type: ignore[assignment]
     recording: np.ndarray
@@ -29,7 +29,7 @@ class Scenes(NamedTuple):
 
 
 class Agents(NamedTuple):
-    """`[N]` for the data's agents, scene by scene. Points are complex, in the files' coordinates."""
+    """The data's agents, scene by scene, as arrays `[N]`. Points are complex, in the files' coordinates."""
 
     agent_id: np.ndarray
     scored: np.ndarray

@@ -20,7 +20,8 @@ def within_subset(predictions: Predictions, data: Dataset) -> Predictions:
         key = key * (frame.max() + 1) + frame
     ours, theirs = np.split(key, [len(scenes.recording)])
     kept = np.isin(theirs, ours[data.scored_counts()[0]])
-    if FIRST not in data.info.options:  # or else the scenes that were never read cannot be told from unknown
+    # After an early stop, scenes that were never read look like unknown ones.
+    if FIRST not in data.info.options:
         kept |= ~np.isin(theirs, ours)
     if kept.all() or not kept.any():
         return predictions

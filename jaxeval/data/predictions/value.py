@@ -31,22 +31,23 @@ class Predictions:
     The arrays may be given as lists, JAX arrays or torch tensors. They are kept as NumPy arrays.
 
     Attributes:
-        source: The file's name, for messages.
+        source: What messages call these predictions, such as the name of a file or a model.
         recording: `[N]` the recording or scenario id.
-        frame: `[N]` the last observed frame. None where a recording is one scene.
-        agent_id: `[N]`.
-        positions: `[N, K, T, 2]`.
-        probs: `[N, K]`, if the modes are ranked. A world's probability is repeated for each agent.
-        mode_valid: `[N, K]`, if agents have different numbers of modes.
+        frame: `[N]` the last observed frame, or its time. It may be None if each recording is one scene.
+        agent_id: `[N]` numbers or text, as in the data.
+        positions: `[N, K, T, 2]` the forecasts. `Batch.to_world` brings a batch's into these coordinates.
+        probs: `[N, K]` probabilities, if the modes are ranked. For joint futures, repeat the scene's
+            probabilities for each of its agents.
+        mode_valid: `[N, K]`, True for the modes that exist, if agents have different numbers of them.
         headings: `[N, K, T]` in radians, if predicted.
         scales: `[N, K, T, 2]` per-coordinate standard deviations or Laplace scales, if predicted.
-        stride: The T points are every `stride`-th of the data's steps, as in Waymo's submissions.
-        joint: A scene's agents were predicted together.
+        stride: The T points are every `stride`-th of the data's steps, as Waymo's 16 are every fifth.
+        joint: Whether a scene's agents were predicted together, as in Waymo's interaction challenge.
         as_given: Take the numbers as they are, even if they seem to be in another frame or unit, or to
             have been rounded by too narrow a type.
-        lists_absent: Even a neighbour that cannot be forecast should have a row, as in TrajNet++'s files.
-            Otherwise only those that were seen at the last two steps need one.
-        position_type: The name of the type that the positions came in.
+        lists_absent: Whether every neighbour must have a row, as in TrajNet++'s files. Otherwise only those
+            that were seen at the last two steps need one.
+        position_type: The name of the type that the positions came in. It is not an argument.
     """
 
     source: str
@@ -81,6 +82,7 @@ class Predictions:
                 raise InputError(f"{self.source}: {name} has shape {found}, expected {expected}")
 
     def name_row(self, row: int) -> str:
+        """How messages name the agent in this row."""
         scene = self.recording[row]
         place = f"scene {scene}" if self.frame is None else scene_name(scene, self.frame[row])
         return f"agent {self.agent_id[row]} of {place}"

@@ -44,8 +44,8 @@ class Dataset:
     `len(data)` counts scenes and `data[i]` is one scene, so it is also a random-access source for grain.
 
     Attributes:
-        path: The folder.
-        info: What the data is: windows, lengths, `dt`, unit, table rows and slices.
+        path: The folder that holds the arrays.
+        info: What the data is: its windows, lengths, `dt`, unit, table rows and slices.
         hash: A SHA-256 of the scored agents' tracks.
     """
 
@@ -95,7 +95,7 @@ class Dataset:
 
     @property
     def agent_count(self) -> int:
-        """The scored agents of all scenes."""
+        """The number of scored agents in all scenes."""
         return sum(int(bucket.count(f"role_{self._role}", scenes).sum()) for bucket, scenes in self._parts)
 
     @property
@@ -120,7 +120,7 @@ class Dataset:
 
     @property
     def whole(self) -> "Dataset":
-        """This view with every scene that was prepared."""
+        """The same view, but with every scene that was prepared."""
         view = self.select()
         view._parts = [Part(bucket, np.arange(len(bucket))) for bucket in self._store.buckets]
         return view
@@ -170,17 +170,17 @@ class Dataset:
         first: int | None = None,
         labels: object = None,
     ) -> "Dataset":
-        """Another view of the data.
+        """Returns another view of the same stored data. What you do not name stays as it is in this view.
 
         Args:
             protocol: The name of the protocol to score by default. It decides which agents are scored.
             multi_agent: Also score the agents that only multi-agent protocols score.
             context: False leaves out unscored agents, which is faster where nothing reads them.
-            maps: False leaves out the maps, likewise.
-            future: False leaves out the true future, likewise: `target` and `valid` then have no steps.
+            maps: False leaves out the maps, which is faster too.
+            future: False leaves out the true future. `target` and `valid` then have no steps.
             rows: Keep the scenes of these rows of the results table, such as "eth".
             ids: Keep the scenes of these recordings or scenarios: a list, or the path of a file of them.
-            first: Of what is left, keep the first so many scenes in the order of reading.
+            first: Of the scenes that are left, keep this many, from the start in the order of reading.
             labels: Your own slices: a table, the path of one, `{key: label}` or `{name: {key: label}}`. A key
                 is a recording, `(recording, id)` or `(recording, frame, id)`.
         """
@@ -219,19 +219,24 @@ class Dataset:
         multiple_of: int = 1,
         widths: Sequence[int] = (),
     ) -> Iterator[Batch]:
-        """Every scene once, in batches of `size` scenes. A bucket's last batch is filled with masked scenes.
+        """Yields every scene once, in padded batches.
+
+        Scenes are grouped into buckets by their number of agents, and each batch comes from one bucket. A
+        bucket's last batch is filled up with masked scenes.
 
         Args:
-            size: Scenes in a batch.
+            size: The number of scenes in a batch.
             shuffle: Mix the scenes within each bucket, and the order of the batches. Each call gives a new
                 order, and the n-th call gives the same one on every host.
-            seed: Shuffle in the order of this seed, at every call.
-            shard: `(index, count)`. The shards are disjoint, and have the same shapes in the same order.
+            seed: Shuffle in this seed's order, which is the same at every call.
+            shard: `(index, count)` gives one of `count` hosts its share. The shares are disjoint, and have
+                the same shapes in the same order.
             max_agent_slots: Halve `size` for crowded buckets until scenes times agents is at most this.
             one_shape: Pad every batch to the largest sizes, which trades padding for a single compile.
             multiple_of: Round each batch's size up to a multiple of this, such as the device count.
-            widths: Pad the agents to the least of these counts that holds them, or else to the widest
-                bucket's, and the maps likewise. This lies between a shape for each bucket and `one_shape`.
+            widths: Your own padded agent counts. A scene takes the smallest that holds it, or else the widest
+                bucket's, and each count has one size of map. This compiles less often than the default does,
+                and pads less than `one_shape`.
         """
         shard_index, shard_count = shard
         if size < 1 or not 0 <= shard_index < shard_count:

@@ -23,13 +23,20 @@ class ScenarioPrediction:
     """M groups of N objects with K modes, shaped as one scenario of the official op's arrays.
 
     The motion challenge has N = 1. The interaction challenge has M = 1 and N = 2.
+
+    Attributes:
+        scenario_id: The scenario's id.
+        object_id: `[M, N]` the tracks' ids, and not their rows.
+        trajectory: `[M, K, N, 16, 2]` in the records' own coordinates.
+        score: `[M, K]` the modes' scores.
+        mode_valid: `[M, K]`, True for the modes that exist. None means that every group has all K.
     """
 
     scenario_id: str
-    object_id: np.ndarray  # [M, N] track ids, not rows
-    trajectory: np.ndarray  # [M, K, N, 16, 2] in the records' own coordinates
-    score: np.ndarray  # [M, K]
-    mode_valid: np.ndarray | None = None  # [M, K]; None if every group has all K modes
+    object_id: np.ndarray
+    trajectory: np.ndarray
+    score: np.ndarray
+    mode_valid: np.ndarray | None = None
 
     @property
     def joint(self) -> bool:

@@ -52,7 +52,7 @@ class Place(NamedTuple):
 
 
 def record_places(path: StrPath) -> Iterator[Place]:
-    """Each record's place, from the headers alone. Damage ends them, and is for `read_record` to report."""
+    """Each record's place, from the headers alone. It stops at damage, which `read_record` reports."""
     place = Place(Path(path))
     with place.file.open("rb", buffering=0) as file:
         while header := file.read(_HEADER.size):

@@ -1,4 +1,4 @@
-"""Between a submission's groups and `Predictions`, which has one row for each agent."""
+"""Converts between a submission's groups and `Predictions`, which has one row for each agent."""
 
 from collections.abc import Iterator
 

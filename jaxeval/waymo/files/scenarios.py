@@ -59,7 +59,12 @@ def scenario_places(files: Iterable[str]) -> Iterator[Place]:
 
 
 def read_scenarios(path: StrPath) -> Iterator[Scenario]:
-    """Yields the scenarios of a TFRecord file or a folder of them, holding one at a time."""
+    """Yields the scenarios of a TFRecord file or a folder of them, holding one at a time.
+
+    Each has its `scenario_id` and NumPy arrays in the layout of the official op: `object_id [A]`,
+    `object_type [A]`, `states [A, T, 7]`, `valid [A, T]`, and in `to_predict` the rows of the tracks to
+    predict. A state holds x, y, length, width, heading and the velocity's x and y.
+    """
     first_seen: dict[str, Path] = {}
     for place in scenario_places(record_files(path)):
         scenario = scenario_at(place)

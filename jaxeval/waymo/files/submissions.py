@@ -33,7 +33,11 @@ _REQUIRED_FIELDS = ("submission_type", "uses_lidar_data", "uses_camera_data", "u
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """What the challenge's server asks about the method."""
+    """What the challenge's server asks about the method.
+
+    The server requires `account_name`, `unique_method_name` and `num_model_parameters`, which is a whole
+    number followed by K, M, B or T, such as "65M". `authors` and `public_model_names` are lists of names.
+    """
 
     account_name: str = ""
     unique_method_name: str = ""
@@ -73,7 +77,11 @@ class Submission:
 
 
 def read_submission(path: StrPath) -> Submission:
-    """Reads a binproto or a .tar.gz of them, which is never extracted to disk."""
+    """Reads a submission as it is, from a binproto or a .tar.gz of them. Nothing is extracted to disk.
+
+    The result has the `method`, whether the file is `joint`, and in `scenarios` a `ScenarioPrediction` with
+    every mode for each scenario id.
+    """
     path = Path(path)
     scenarios: dict[str, ScenarioPrediction] = {}
     kinds, method = set(), Method()
@@ -111,7 +119,12 @@ def _method_of(shard: "Message") -> Method:
 
 
 def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
-    """A submission as `jaxeval.evaluate` takes it. The file says which challenge it is for."""
+    """Reads a submission for `jaxeval.evaluate`. The file says which challenge it is for.
+
+    Args:
+        path: The upload, or one binproto.
+        data: If it is given, it must have Waymo's own windows.
+    """
     if data is not None and data.info.windows != "challenge":
         raise InputError(
             f"{path} is read as a Waymo submission, which does not fit {data.info.windows} windows: "
@@ -151,6 +164,9 @@ def check_submission(
 ) -> Submission:
     """Reads a submission and checks that it is ready for upload. It needs no ground truth.
 
+    Exactly the tracks to predict must have 16 finite points, and every shard must have the fields that the
+    server requires.
+
     Args:
         path: The upload, or one binproto.
         data: The split that it is for: records, a prepared folder or a `Dataset`.
@@ -174,11 +190,12 @@ def write_submission(
     *,
     joint: bool = False,
 ) -> None:
-    """Writes a submission, or nothing unless all of it passes the checks.
+    """Writes a submission. Nothing is written unless all of it passes the checks.
 
     Args:
         path: The upload if it ends in .tar.gz or .tgz, and otherwise one binproto.
-        predictions: What `jaxeval.predict` returns, or one item a scenario, which may be a generator.
+        predictions: What `jaxeval.predict` returns, or a `ScenarioPrediction` for each scenario, which may
+            come from a generator.
         method: What the server asks about the method.
         joint: Write `Predictions` for the interaction challenge, even if their own `joint` is False.
     """

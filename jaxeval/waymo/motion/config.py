@@ -42,7 +42,13 @@ def _check_numbers(settings: Any) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class StepConfig:
-    """One horizon: the index of its predicted point, and its miss thresholds in metres."""
+    """One horizon of Waymo's metrics.
+
+    Attributes:
+        measurement_step: The index of the predicted point at which it ends.
+        lateral_miss_threshold: The largest error across the true heading that still matches, in metres.
+        longitudinal_miss_threshold: The same along the true heading.
+    """
 
     measurement_step: int
     lateral_miss_threshold: float
@@ -54,11 +60,22 @@ class StepConfig:
 
 @dataclasses.dataclass(frozen=True)
 class MotionConfig:
-    """Waymo's `MotionMetricsConfig`. The defaults are the challenge's. Frozen and hashable.
+    """Waymo's `MotionMetricsConfig`, as a hashable value. The defaults are the challenge's.
 
-    >>> config = MotionConfig()
-    >>> config.track_steps, config.points, config.horizons_s
-    (91, 16, (3.0, 5.0, 8.0))
+    Attributes:
+        track_steps_per_second: The rate of the true tracks.
+        prediction_steps_per_second: The rate of the predicted points.
+        track_history_samples: The number of states before the current one.
+        track_future_samples: The number of states after it.
+        max_predictions: The number of modes that count, from the first.
+        speed_lower_bound: Up to this speed in m/s, the miss thresholds are scaled by `speed_scale_lower`.
+        speed_upper_bound: From this speed, they are scaled by `speed_scale_upper`. In between it is linear.
+        step_configurations: The horizons.
+
+    Examples:
+        >>> config = MotionConfig()
+        >>> config.track_steps, config.points, config.horizons_s
+        (91, 16, (3.0, 5.0, 8.0))
     """
 
     track_steps_per_second: int = 10
@@ -108,17 +125,17 @@ class MotionConfig:
 
     @property
     def stride(self) -> int:
-        """Track states between two predicted points."""
+        """The number of track steps between two predicted points."""
         return self.track_steps_per_second // self.prediction_steps_per_second
 
     @property
     def points(self) -> int:
-        """Points in a predicted trajectory."""
+        """The number of points in a predicted trajectory."""
         return self.track_future_samples // self.stride
 
     @property
     def track_steps(self) -> int:
-        """States in a track: history, the current one and the future."""
+        """The number of states in a track: the history, the current one and the future."""
         return self.track_history_samples + 1 + self.track_future_samples
 
     @property

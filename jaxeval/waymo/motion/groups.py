@@ -18,8 +18,8 @@ from jaxeval.waymo.motion.geometry import into_frame
 from jaxeval.waymo.motion.overlap import overlaps
 from jaxeval.waymo.motion.truth import HEADING, POSITION, Field, Truth
 
-# The rows of every table. Their codes are 1, 2 and 3, and a group takes its members' highest.
 OBJECT_TYPES = ("vehicle", "pedestrian", "cyclist")
+"""The rows of every table. Their codes are 1, 2 and 3, and a group takes the highest of its members'."""
 
 
 class GroupScores(NamedTuple, Generic[Field]):

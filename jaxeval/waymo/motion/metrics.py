@@ -43,21 +43,22 @@ def motion_metrics(
     predicted together, in K modes of P points. N is 1 for marginal prediction.
 
     Args:
-        prediction_trajectory: [B, M, K, N, P, 2]. The first `max_predictions` modes count.
-        prediction_score: [B, M, K]. Only their order matters, across the whole set.
-        ground_truth_trajectory: [B, A, T, 7]: x, y, length, width, heading, velocity x and y.
-        ground_truth_is_valid: [B, A, T].
-        prediction_ground_truth_indices: [B, M, N], each member's row along A.
-        prediction_ground_truth_indices_mask: [B, M, N], false for padding.
-        object_type: [B, A]: 1 vehicle, 2 pedestrian, 3 cyclist. Other codes are not reported.
-        config: None for the challenge, a `MotionConfig`, or a mapping of its field names.
-        mode_valid: [B, M, K], where groups have different numbers of modes.
-        scenario_id: [B], checked for repeats and used in messages.
-        object_id: [B, A], checked for repeats.
+        prediction_trajectory: `[B, M, K, N, P, 2]`. The first `max_predictions` modes count.
+        prediction_score: `[B, M, K]`. Only their order matters, across the whole set.
+        ground_truth_trajectory: `[B, A, T, 7]`: x, y, length, width, heading, and the velocity's x and y.
+        ground_truth_is_valid: `[B, A, T]`.
+        prediction_ground_truth_indices: `[B, M, N]` each member's row along A.
+        prediction_ground_truth_indices_mask: `[B, M, N]`, False for padding.
+        object_type: `[B, A]`: 1 vehicle, 2 pedestrian, 3 cyclist. Other codes are not reported.
+        config: A `MotionConfig`, a mapping with its field names, or the official message. What is left out
+            takes the challenge's value.
+        mode_valid: `[B, M, K]`, True for the modes that exist, if groups have different numbers of them.
+        scenario_id: `[B]`. They are checked for repeats, and name the scenarios in messages.
+        object_id: `[B, A]`. They are checked for repeats.
 
     Returns:
         min_ade, min_fde, miss_rate, overlap_rate, mean_average_precision and
-        soft_mean_average_precision. Each is [3, S]: vehicles, pedestrians and cyclists by
+        soft_mean_average_precision. Each is `[3, horizons]`: vehicles, pedestrians and cyclists by
         measurement step, with NaN where nothing was measured.
     """
     return motion_state(

@@ -24,7 +24,7 @@ class Cell(NamedTuple):
 class _Ranking:
     """One bucket's samples in one cell, sorted once. Weights then only have to be added up.
 
-    Precision peaks only at true samples, so each false one is filed under the first true one that it leads.
+    Precision peaks only at true samples, so a false sample is counted at the next true one in rank.
     """
 
     def __init__(

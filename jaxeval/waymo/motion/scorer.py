@@ -44,10 +44,10 @@ class _Inputs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class WaymoScorer:
-    """The protocol of prepared Waymo data.
+    """Waymo's metrics for batches of prepared data. `evaluate` also takes one as its protocol.
 
     Attributes:
-        config: Its horizons, thresholds and modes may differ from the challenge's.
+        config: The settings. Their horizons, thresholds and modes may differ from the challenge's.
         joint: Score each scenario's two agents together, as the interaction challenge does.
         slices: The labels that get a row of their own. `evaluate` takes them from the data.
     """
@@ -58,6 +58,7 @@ class WaymoScorer:
 
     @property
     def needs(self) -> Needs:
+        """What the evaluation loop must read for these metrics."""
         return Needs(joint=self.joint, context=True, stride=CHALLENGE.stride)  # every agent is an obstacle
 
     @classmethod
@@ -75,11 +76,11 @@ class WaymoScorer:
         return dataclasses.replace(chosen._checked(MotionConfig.of(chosen.config)), slices=slices)
 
     def truth(self, batch: Batch) -> Truth:
-        """What `state` reads of a batch of prepared data. Call it on the host."""
+        """Cuts from a batch the ground truth that `state` reads. Call it on the host."""
         return batch_truth(batch, joint=self.joint)
 
     def state(self, forecast: Forecast | ArrayLike, truth: Truth) -> MotionState:
-        """The state of one batch, with the numbers of `evaluate`. It works under `jit`.
+        """Scores one batch into a state that merges, with the numbers of `evaluate`. It works under `jit`.
 
         Args:
             forecast: Whatever a predictor may return for the batch's `observed`: 80 steps or 16 points, for
@@ -92,6 +93,7 @@ class WaymoScorer:
         return MotionState((groups,), None, config)
 
     def inputs(self, batch: Batch) -> _Inputs:
+        """The batch's truth, scene numbers and labels, for `score`."""
         truth = self.truth(batch)
         member = np.arange(len(batch.index))[:, None, None], truth.index
         labels = {name: batch.groups[name][member] for name, _ in self.slices}
@@ -101,6 +103,7 @@ class WaymoScorer:
         """Nothing is added up before the end."""
 
     def score(self, forecast: Forecast, inputs: _Inputs) -> Scores:
+        """Scores one batch for the evaluation loop."""
         truth, agents = inputs.truth, forecast.positions.shape[:2]
         groups, misranked = self._scored_groups(forecast, truth)
 
@@ -126,6 +129,7 @@ class WaymoScorer:
         return Scores(None, sample, faults, per_agent)
 
     def report(self, additive: None, samples: Sequence[Sample]) -> tuple[Report, int]:
+        """The report of all the batches, and the number of agents in them."""
         report = sliced_report(samples, self.config, INTERACTION if self.joint else MOTION, self.slices)
         return report, sum(int(sample.members.sum()) for sample in samples)
 

@@ -17,7 +17,7 @@ from jaxeval.waymo.motion.tables import Tables, leaderboard_mean, tabulate
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class MotionState:
-    """Each scored group's results, about 100 bytes a group. An immutable pytree.
+    """Each scored group's results, about 120 bytes a group. An immutable pytree.
 
     mAP ranks all of a data set's scores, so they are kept and sorted once, by `compute`. The
     result is the same for any batching, order or sharding. The state is not additive: never
@@ -30,7 +30,7 @@ class MotionState:
 
     @classmethod
     def empty(cls, config: Settings = None, *, capacity: int | None = None) -> "MotionState":
-        """The identity of `merge`.
+        """A state with no scenarios, from which to start merging.
 
         Without `capacity` the state grows with each merge, so merge it outside `jit`. With room
         for `capacity` groups its shapes are fixed, and it can pass through `jit` or `scan`.
@@ -57,7 +57,7 @@ class MotionState:
         return MotionState((room,), filled, self.config)
 
     def compute(self) -> Tables:
-        """The six metrics as [3, S] arrays: vehicles, pedestrians and cyclists by horizon."""
+        """The six metrics by name, each as `[3, horizons]` for vehicles, pedestrians and cyclists."""
         return {name: table.copy() for name, table in self._tables[0].items()}
 
     def counts(self) -> Tables:
