@@ -33,15 +33,15 @@ class Estimates(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
-    """R rows, sorted by agent and then frame. Build one with `from_rows`.
+    """The tracks of one recording as R rows, sorted by agent and then frame. Build one with `from_rows`.
 
     Attributes:
         name: Its name in results and messages.
         stride: Frames between consecutive samples.
-        frame: `[R]` int64.
+        frame: `[R]` int64 frame numbers.
         agent: `[R]` index into `agent_names`.
         agent_names: The distinct ids, sorted; int64 or text.
-        position: `[R, 2]` float64.
+        position: `[R, 2]` in float64.
         heading: `[R]` recorded orientation in radians, if any; NaN where a row has none.
         labels: `[R]` int8 for each slice; a scene takes the value at its present.
         frame_label: Turns frames into the file's own numbers, where those are times.
@@ -87,10 +87,18 @@ class Recording:
         size: np.ndarray | None = None,
         target: np.ndarray | None = None,
     ) -> "Recording":
-        """Sorts and checks rows in any order. `where(i)` names row i in a message: "a.txt, line 7".
+        """Makes a recording from R rows in any order, after checking them.
 
-        Without `stride`, it is the commonest step between an agent's frames. Tracks need not share a
-        phase, and one that changes phase is broken there. With `id_names`, `agent_id` indexes them.
+        The agents need not be sampled at the same frames. A track is broken wherever its step is not
+        `stride`. The arguments that are not listed here are those of the class, with an entry for each row.
+
+        Args:
+            name: Its name in results and messages.
+            frame: `[R]` whole frame numbers.
+            agent_id: `[R]` numbers or text. With `id_names`, they are indices into those.
+            position: `[R, 2]`.
+            where: `where(i)` names row i in a message, such as "a.txt, line 7".
+            stride: The frames between consecutive samples. By default it is the commonest step in the tracks.
         """
         is_bounded = position.min(initial=0) > -MAX_COORDINATE and position.max(initial=0) < MAX_COORDINATE
         if not is_bounded or (heading is not None and np.isinf(heading).any()):
@@ -146,7 +154,7 @@ class Recording:
         return dataclasses.replace(kept, stride=self.stride * every)
 
     def split_in_time(self, *shares: float) -> list["Recording"]:
-        """Consecutive parts, cut at index floor(share * n) of the n distinct frames for each share."""
+        """Cuts the recording into consecutive parts, at each of these shares of its distinct frames."""
         frames = np.unique(self.frame)
         cuts = [int(share * len(frames) + 1e-9) for share in shares]  # in floats, 0.7 * 90 is below 63
         part = np.searchsorted(cuts, np.searchsorted(frames, self.frame), "right")

@@ -12,9 +12,9 @@ from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
 SHORTEST_STEP_S, LONGEST_STEP_S = 1e-3, 3600.0
-_USUAL_GAP_STEPS, _USUAL_GAP_S = 2.2, 0.5  # one sample may be dropped, and the next be late
+_USUAL_GAP_STEPS, _USUAL_GAP_S = 2.2, 0.5  # enough for one dropped sample and a late next one
 _MOST_ROWS_PER_SAMPLE = 100
-_MOST_EXTRAPOLATION = 4  # times the span over which the velocity was measured
+_MOST_EXTRAPOLATION = 4  # a velocity is carried forward for at most this many times its own span
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -48,7 +48,7 @@ def resampled(samples: Recording, times: np.ndarray, tick_s: float, grid: Grid) 
         samples: Its `frame` serves only to order each agent's rows.
         times: `[R]` what the clock reads at each row; int64 or float64.
         tick_s: The seconds in one unit of `times`.
-        grid: Where to.
+        grid: The new step, and the longest gap to bridge.
     """
     start, ticks = times.min(), float(f"{grid.step / tick_s:.12g}")
     at = (times - start) / ticks
@@ -111,7 +111,7 @@ def resampled(samples: Recording, times: np.ndarray, tick_s: float, grid: Grid) 
 
 
 def _earlier_sample(at: np.ndarray, is_bridged: np.ndarray, last: np.ndarray, age: np.ndarray) -> np.ndarray:
-    """Where to measure a velocity from: as far back as it is carried forward, or noise would grow."""
+    """The sample to measure a velocity from. It lies as far back as the estimate reaches forward."""
     index = np.arange(len(at))
     earliest = np.maximum.accumulate(np.where(np.append(False, is_bridged[:-1]), 0, index))[last]
     base, back = np.maximum(last - 1, earliest), 2

@@ -52,19 +52,20 @@ def windowed(
     advice: Sequence[str] = (),
     **info: Any,
 ) -> Source:
-    """The scenes of each table row's recordings. `info` holds the remaining fields of `Info`.
+    """Cuts recordings into overlapping scenes, for a reader to return.
 
     Args:
-        rows: The recordings of each row of the results.
-        windows: One of `RULES`.
+        rows: For each row of the results table, its recordings.
+        windows: The rule for who is scored: "complete", "social_gan", "partial" or "sliding".
         obs_len: Observed steps.
         pred_len: Predicted steps.
-        unit: That of the positions, which become metres unless it is "px". Without it they are taken as
-            metres, or as their file states, and are refused if the agents' speeds rule that out.
-        agent_type: That of every agent, unless the recordings have a slice called `type`.
+        unit: The unit of the positions, which are converted to metres unless it is "px". Without it they are
+            taken as metres, or as their file states, and are refused if the agents' speeds rule that out.
+        agent_type: The type of every agent, unless the recordings have a slice called `type`.
         window_stride: Steps from one present to the next.
-        needs_every_row: False leaves out a row in which no window fits, where True refuses it.
+        needs_every_row: Whether to refuse a row in which no window fits. False leaves that row out.
         advice: Sentences that end the refusal if the tracks are too short for any window.
+        **info: The remaining fields of `Info`. `dataset`, `version` and `dt` are required.
     """
     if windows not in RULES:
         raise InputError(f"unknown windows {windows!r}: choose from {', '.join(RULES)}")
@@ -111,7 +112,7 @@ def _why_no_window(cuts: Sequence[Cut], info: Info, advice: Sequence[str]) -> st
     elif RULES[info.windows].scored_agents > 1:
         cause = "it needs at least two agents that are there for all of it. Use --windows=complete"
     else:
-        cause = "--window_stride or the rule's first seconds pass over every present that has one"
+        cause = "each whole window is skipped by --window_stride, or lies in the rule's start-up time"
     names = ", ".join(cut.recording.name for cut in cuts[:_NAMED])
     return f"no {info.windows} window of {info.obs_len} + {info.pred_len} steps fits {names}: {cause}"
 
@@ -119,5 +120,7 @@ def _why_no_window(cuts: Sequence[Cut], info: Info, advice: Sequence[str]) -> st
 def _unit_of_results(recordings: Sequence[Recording], unit: str | None) -> str:
     in_pixels = {(recording.unit or unit) == "px": recording.name for recording in recordings}
     if len(in_pixels) > 1:
-        raise InputError(f"{in_pixels[True]} is in pixels and {in_pixels[False]} is not: read them apart")
+        raise InputError(
+            f"{in_pixels[True]} is in pixels and {in_pixels[False]} is not: read each on its own"
+        )
     return "px" if True in in_pixels else "m"

@@ -95,7 +95,7 @@ def read(
             raise InputError(f"{data} is one recording, and a fold needs the folder of all eight")
         name = Path(unpacked_name(files.path.name)).stem
         rows = {"all": [files.read(files.path, name)]}
-        # The fold that it is the test of, so that a model that was trained on it is refused.
+        # Record which fold tests on this file, so that a model trained on the file is refused.
         test_scene = next(
             (row for row, names in TEST_RECORDINGS.items() if name.lower() in (row, *names)), None
         )
@@ -125,11 +125,11 @@ class Files:
 
     def __init__(self, data: Path | None) -> None:
         if not isinstance(data, Path | None):
-            raise InputError("eth_ucy reads files; arrays and data frames are the data set tracks")
+            raise InputError("eth_ucy reads only files: for arrays and data frames, use the data set tracks")
         self.path = data or fetch("eth_ucy", _URL, CHECKSUMS, CREDIT)
         self._pinned: dict[str, bool] = {}
         self._found = search(self.path, "eth_ucy", named("*.txt", "*.txt.*", "lcas.*"), deep=False)
-        # Where a name occurs twice, the plain file nearest the top is the one.
+        # Where a name occurs twice, the uncompressed file nearest the top is read.
         self._paths: dict[str, str] = {}
         for file in sorted(self._found, key=len):
             self._paths.setdefault(unpacked_name(Path(file).name).lower(), file)

@@ -21,7 +21,7 @@ _GENERIC_NAMES = ("obsmat", "annotation", "annotations")
 
 
 class Release(NamedTuple):
-    """Facts about a file's parsed values, which therefore hold whatever its separators and line ends."""
+    """A fingerprint of a file's parsed values, which does not depend on separators and line ends."""
 
     rows: int
     first_rows: str

@@ -1,4 +1,4 @@
-"""A seeded crowd that crosses a square and steps around itself, for runs with no download."""
+"""A seeded crowd whose people cross a square and avoid each other, for runs with no download."""
 
 from pathlib import Path
 

@@ -12,7 +12,7 @@ from jaxeval.limits import check_limit
 
 MAX_TYPES = 127
 _FULL_TURN = 2 * np.pi + 0.1
-_AGREEMENT = 0.5  # the mean cosine between headings and the directions of travel
+_AGREEMENT = 0.5  # the least mean cosine at which headings agree with the directions of travel
 _YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f", "", "nan")
 
 

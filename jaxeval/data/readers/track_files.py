@@ -32,7 +32,7 @@ def find_tables(data: Path, schema: Schema, chosen: Chosen) -> NamedFiles:
             with open_text(Path(file)) as text:
                 return starts_a_table(text.read(MAX_LINE_CHARACTERS).splitlines(), schema, chosen)
         except InputError:
-            return named_as_one  # reading it will name the fault
+            return named_as_one  # reading the file will report what is wrong with it
 
     found = search(data, "tracks", may_be_table, confirm=is_table)
     stems = {Path(unpacked_name(file)).with_suffix("") for file in found}

@@ -81,8 +81,8 @@ def read(
         dt: Seconds between the table's consecutive samples. A clock with a known unit gives it itself.
         every: Keeps every n-th sample time, so that steps are `every * dt` apart.
         columns: Which column is which, by header name or index from 0: "frame=t,id=track,x=0".
-        unit: Of the positions, such as "m", "cm", "mm", "ft" or "px". Results are in metres, or in pixels.
-            Without it the header says, or else they are metres if the agents' speeds allow that.
+        unit: The unit of the positions, such as "m", "cm" or "px". Results are in metres, or in pixels.
+            Without it the header decides, or else they are metres if the agents' speeds allow that.
         resample: Puts samples with any timing on a grid with this many seconds between its steps.
         max_gap: The longest gap between two samples that `resample` bridges, in seconds. By default it
             is 2.2 steps, and at least half a second.
@@ -202,7 +202,7 @@ class _Log:
         return dt
 
     def advice(self) -> list[str]:
-        """What may be the cause if windows are few."""
+        """Sentences that say why there may be few windows, and what to do about it."""
         if self._grid is not None:
             return [f"Gaps above {self._grid.max_gap:g} s are holes: --max_gap bridges longer ones."]
         if not self._holes:

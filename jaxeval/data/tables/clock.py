@@ -17,13 +17,13 @@ LONG_PAUSE = 10 * MAX_STEPS  # in steps; no window spans it
 TIME_NAMES = (
     "t timestamp time_s t_s time_sec seconds time_ms timestamp_ms timestamp_us timestamp_ns | stamp datetime"
 )
-IGNORE_THE_CLOCK = "If that column is no clock, rename it, or give tracks --columns=time="
-RESAMPLE = "With tracks, --resample=SECONDS puts any timing on a common grid"
+IGNORE_THE_CLOCK = "If that column is no clock, rename it, or use --dataset=tracks with --columns=time="
+RESAMPLE = "With --dataset=tracks, --resample=SECONDS puts any timing on a common grid"
 _SAME_STEP = 0.02
 _LONGEST_STEP_S, _SHORTEST_STEP_S = 2.0, 1e-3
 _TICKS_PER_SECOND = (1, 1e3, 1e6, 1e7, 1e9)
 _UNIX_TIMES = (1e9, 4e9)  # the years 2001 to 2096
-_USUAL_STRIDE, _USUAL_FRAME_RATE = 12, 61  # the most of each
+_USUAL_STRIDE, _USUAL_FRAME_RATE = 12, 61  # the largest usual frames between samples, and frames a second
 _SETTLING_STEPS, _RATE_STEPS = 4, 16
 _RATE_CHANGE, _FEW = 0.15, 0.1
 _UNEVENNESS = 2
@@ -52,7 +52,7 @@ class Step:
 
 
 class Followed(NamedTuple):
-    """A recording with its stalls opened, and the ticks in its step if its clock tells them."""
+    """A recording with a hole at each stall of its clock, and the clock's ticks in one step if known."""
 
     recording: Recording
     ticks: float | None = None
@@ -102,7 +102,7 @@ def seconds_between_samples(steps: Sequence[Step], dt: float | None, remedy: str
 
 
 def seconds_in_a_tick(step: Step, dt: float | None) -> float:
-    """The unit of an uneven clock. `dt`, the usual seconds between its samples, settles an unstated one."""
+    """The unit of an uneven clock, in seconds. If the table states none, `dt` decides it."""
     if step.ticks is None:  # no agent has two samples, so that no window depends on the unit
         return step.tick_s or 1.0
     if dt is None:
@@ -191,7 +191,7 @@ def follow_clock(recording: Recording) -> Followed | None:
 
 
 def _lasting_shifts(late: np.ndarray, least: float) -> np.ndarray:
-    """Which gaps move the clock for good. After a stamp that is merely late, the next ones are on time."""
+    """Which gaps shift all later times. After a timestamp that is merely late, the next is on time."""
     shifted = np.abs(late) > least
     lag = np.pad(np.cumsum(np.append(0, late)), _SETTLING_STEPS - 1, "edge")
     around = sliding_window_view(lag, 2 * _SETTLING_STEPS)[shifted]
@@ -201,7 +201,7 @@ def _lasting_shifts(late: np.ndarray, least: float) -> np.ndarray:
 
 
 def _with_holes(recording: Recording, before: np.ndarray, late: np.ndarray) -> Recording:
-    """`late` steps left empty before each of these frames. A clock that changes phase ends every track."""
+    """Leaves `late` empty steps before each of these frames. A change of phase ends every track."""
     steps = np.rint(late)
     in_phase = (steps > 0) & (steps < LONG_PAUSE) & (np.abs(late - steps) <= JITTER)
     shift = np.append(0, np.cumsum(np.where(in_phase, steps, LONG_PAUSE).astype(np.int64))) * recording.stride

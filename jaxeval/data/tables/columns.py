@@ -72,7 +72,7 @@ class Schema:
         ranked = {}
         for field, others in self.names.items():
             ranks = [{plain(name) for name in names.split()} for names in (field, *others.split("|"))]
-            # t_min is as likely to be a least time as minutes, and heading_deg is a field of its own.
+            # t_min may mean a minimum and not minutes, and heading_deg is a field of its own.
             units = set() if field == "heading" else spellings(field).keys() - {"min", "deg"}
             ranked[field] = [*ranks, {name + unit for names in ranks for name in names for unit in units}]
         return ranked
@@ -100,7 +100,7 @@ class Schema:
         ]
 
     def spare(self, fields: Collection[str]) -> set[str]:
-        """Those of these fields that need not be readable. Beside frames, a clock is only a check."""
+        """Those of these fields that may be unreadable. Where there are frames, the clock is one of them."""
         return {*self.lenient, *(["time"] if "frame" in fields else [])}.intersection(fields)
 
     def by_name(self, header: Sequence[str], chosen: Chosen, place: str) -> dict[str, int]:
@@ -143,7 +143,7 @@ class Schema:
         return _distinct(found, place)
 
     def _open_fields(self, chosen: Chosen) -> list[str]:
-        """The fields that the user has not settled. To choose a time is to do without the frames."""
+        """The fields that the user has not chosen. If a time was chosen, no frame is looked for."""
         settled = {*chosen, "frame"} if chosen.get("time") is not None else set(chosen)
         return [field for field in self.names if field not in settled]
 

@@ -76,8 +76,8 @@ def _counted(advance: np.ndarray) -> np.ndarray:
 def _by_phase(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The grid point of each of these sorted times, given in steps, and whether it lies too far from that.
 
-    Two times that each jitter are twice as far off from each other as from the grid, so the grid's phase is
-    taken from the mean over many.
+    Two jittering times can be twice as far from each other as either is from the grid. So the grid's position
+    is taken from the mean over many times.
     """
     turns = np.append(0, np.cumsum(np.exp(2j * np.pi * (times % 1))))
     first, last = (np.searchsorted(times, times + side * (_PHASE_STEPS + 0.5)) for side in (-1, 1))

@@ -61,7 +61,7 @@ def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str
         for separator, cells in splits.items():
             if _is_header(cells, schema, chosen):
                 if separator is None and _starts_with_header(head[index + span :], schema, chosen):
-                    break  # a title, with the fields among its words
+                    break  # this is a title that happens to contain the fields' names
                 return _under_header(head, index, span, separator, cells, schema, chosen, source)
         if first_row is None and not COMMENT.match(line):
             # Between equals, a separator that leaves no empty cell wins: tabs may only align columns.
@@ -152,7 +152,7 @@ def _units_row(cells: list[str], fields: dict[str, int]) -> dict[str, str] | Non
     words = {field: "".join(words_of(cells[i])) for field, i in fields.items() if i < len(cells)}
     units = {field: spellings(field)[word] for field, word in words.items() if word in spellings(field)}
     unknown = [field for field in ("x", "y") if words.get(field) and field not in units]
-    # Beside real units, a column that is not read may have one such as 1.
+    # A column that is not read may have a unit that looks like a number, such as 1.
     numbers = _count_numbers([cells[fields[field]] for field in words] if units else cells)
     return None if not cells or unknown or numbers or "x" not in fields else units
 
