@@ -63,9 +63,9 @@ def flattened(observed: jaxeval.Observed) -> jaxeval.Observed:
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), tracks)
 
 
-def by_scene(outputs: Outputs, observed: jaxeval.Observed) -> Outputs:
+def by_scene(outputs: Outputs, scenes: int) -> Outputs:
     """Splits the first axis of each array into scenes and agents."""
-    return jax.tree.map(lambda array: array.reshape(*observed.valid.shape[:2], *array.shape[1:]), outputs)
+    return jax.tree.map(lambda array: array.reshape(scenes, -1, *array.shape[1:]), outputs)
 
 
 def view_of(tracks: jaxeval.Observed, scenes: int) -> View:

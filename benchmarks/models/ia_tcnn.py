@@ -10,9 +10,8 @@ from jax import Array
 
 import jaxeval
 from benchmarks.models import agents
-from benchmarks.models.examples import Examples
 from benchmarks.models.layers import MLP, Linear, Random, delayed, normalised
-from benchmarks.models.reference import ReferenceModel, Settings
+from benchmarks.models.reference import Examples, ReferenceModel, Settings
 from jaxeval import MIN_SPEED, backward_differences
 
 _NLL_WEIGHT = 0.05  # more lets the easy agents, whose deviations are small, decide the mean
@@ -67,7 +66,7 @@ class IATCNN(ReferenceModel):
 
     def __call__(self, observed: jaxeval.Observed, steps: int, key: Array | None = None) -> jaxeval.Forecast:
         agents.check_lengths(observed, steps, self.settings)
-        return agents.by_scene(self.forecast(observed, None), observed)
+        return agents.by_scene(self.forecast(observed, None), len(observed.valid))
 
     def forecast(self, observed: jaxeval.Observed, chosen: Array | None) -> jaxeval.Forecast:
         mean, scale, _, heading = (array[:, None] for array in self.gaussians(observed, chosen))
@@ -110,7 +109,7 @@ class IATCNN(ReferenceModel):
             view.heading[:, None] + jnp.arctan2(facing[..., 1], 1 + facing[..., 0]),
         )
 
-    def loss(self, examples: Examples) -> Array:
+    def loss(self, examples: Examples, key: Array | None = None) -> Array:
         """ADE, the Gaussian NLL, and the heading loss at the steps where the agent walks."""
         mean, scale, correlation, heading = self.gaussians(examples.observed, examples.chosen)
         target, valid = examples.target, examples.valid

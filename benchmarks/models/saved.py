@@ -3,39 +3,48 @@
 import dataclasses
 import json
 import zipfile
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from benchmarks.models.demo import DeMo, DeMoSettings
+from benchmarks.models.demo.model import DeMo
+from benchmarks.models.demo.settings import DeMoSettings
 from benchmarks.models.ia_tcnn import IATCNN, IATCNNSettings
 from benchmarks.models.layers import parameter
+from benchmarks.models.reference import ReferenceModel, Settings
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
 
-MODELS: dict[str, tuple[Any, Any]] = {"demo": (DeMo, DeMoSettings), "ia_tcnn": (IATCNN, IATCNNSettings)}
+
+class _Kind(NamedTuple):
+    model: Callable[..., ReferenceModel]
+    settings: Callable[..., Settings]
 
 
-def build(name: str, settings: dict[str, Any], random: np.random.Generator) -> Any:
+MODELS = {"demo": _Kind(DeMo, DeMoSettings), "ia_tcnn": _Kind(IATCNN, IATCNNSettings)}
+
+
+def build(name: str, settings: Mapping[str, object], random: np.random.Generator) -> ReferenceModel:
     """A new model. Settings that are not given take their defaults."""
-    model, settings_type = MODELS[name]
-    if unknown := sorted(set(settings) - {field.name for field in dataclasses.fields(settings_type)}):
+    kind = MODELS[name]
+    if unknown := sorted(set(settings) - set(vars(kind.settings()))):
         raise InputError(f"{name} has no setting {unknown[0]}")
-    if settings.get("trained_on") is not None:  # JSON gives a list, and settings must be hashable
-        settings = {**settings, "trained_on": tuple(settings["trained_on"])}
-    return model(settings_type(**settings), random)
+    # JSON gives lists, and settings must be hashable.
+    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
+    return kind.model(kind.settings(**fields), random)
 
 
-def save(model: Any, path: StrPath) -> None:
-    name = next(name for name, (kind, _) in MODELS.items() if isinstance(model, kind))
+def save(model: ReferenceModel, path: StrPath) -> None:
+    name = next(name for name, kind in MODELS.items() if type(model) is kind.model)
     header = json.dumps({"model": name, "settings": dataclasses.asdict(model.settings)})
     with replacing(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, header=header, **_named_weights(model))
+        np.savez(file, header=header, allow_pickle=False, **_named_weights(model))
 
 
-def load(path: StrPath) -> Any:
+def load(path: StrPath) -> ReferenceModel:
     """The predictor that `save` wrote."""
     try:
         with np.load(path) as arrays:
@@ -47,5 +56,5 @@ def load(path: StrPath) -> Any:
     return jax.tree.unflatten(jax.tree.structure(model), map(parameter, weights))
 
 
-def _named_weights(model: eqx.Module) -> dict[str, Any]:
+def _named_weights(model: eqx.Module) -> dict[str, jax.Array]:
     return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(model)}

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,12 @@ pytest.importorskip("optax")
 import jax
 
 import jaxeval
-from benchmarks import train
 from benchmarks.models import agents, saved
-from benchmarks.models.examples import Crops
-from benchmarks.models.fit import Schedule, fit
 from benchmarks.models.mixers import GRU, Mamba, selective_scan
+from benchmarks.training import pedestrians
+from benchmarks.training.crops import Crops
+from benchmarks.training.fit import fit
+from benchmarks.training.schedule import Schedule
 from jaxeval.evaluation.run import Run
 from jaxeval.kinematics import backward_differences
 
@@ -54,14 +56,15 @@ def simulated():
     return jaxeval.prepare("simulated", frames=60)
 
 
-def test_selective_scan_matches_a_step_by_step_loop():
+@pytest.mark.parametrize("steps", [6, 17], ids=["unrolled", "scanned"])
+def test_selective_scan_matches_a_step_by_step_loop(steps):
     random = np.random.default_rng(0)
-    u, (b, c) = random.normal(size=(6, 2, 5)), random.normal(size=(2, 6, 2, 3))
+    u, (b, c) = random.normal(size=(steps, 2, 5)), random.normal(size=(2, steps, 2, 3))
     delta, a = random.uniform(0.1, 1, u.shape), -random.uniform(0.1, 2, (3, 5))
     expected = np.zeros_like(u)
     for row, channel, n in np.ndindex(2, 5, 3):
         state = 0.0
-        for t in range(6):
+        for t in range(steps):
             step = delta[t, row, channel]
             state = np.exp(step * a[n, channel]) * state + step * b[t, row, n] * u[t, row, channel]
             expected[t, row, channel] += c[t, row, n] * state
@@ -88,7 +91,7 @@ def test_ia_tcnn_is_causal_and_sees_the_whole_history():
     before = np.asarray(history(tracks))
     for step in range(8):
         changed = jax.tree.map(np.array, tracks)
-        for array, other in zip(changed, others, strict=True):
+        for array, other in zip(jax.tree.leaves(changed), jax.tree.leaves(others), strict=True):
             array[:, step] = np.asarray(other)[:, step]
         moved = (np.asarray(history(changed)) != before).any(axis=(1, 2))
         assert moved.tolist() == [t >= step for t in range(8)]
@@ -138,9 +141,9 @@ def test_crops_keep_each_agents_past_and_future_together(simulated):
 
 @each_model
 def test_the_loss_falls_and_val_chooses_the_checkpoint(name, simulated, monkeypatch):
-    monkeypatch.setattr("benchmarks.models.fit._VALIDATION_AGENTS", 32)
-    crops, model = Crops(simulated), tiny(name)
-    fitted = fit(model, crops, crops, Schedule(300, 16, 5e-3), np.random.default_rng(0))
+    monkeypatch.setattr("benchmarks.training.pedestrians._VALIDATION_AGENTS", 32)
+    feed, model = pedestrians.feed(simulated, simulated, 16, np.random.default_rng(0)), tiny(name)
+    fitted = fit(model, feed, Schedule(300, 16, 5e-3))
     assert fitted.checks[-1].step == 300
     assert fitted.checks[-1].loss < 0.9 * fitted.checks[0].loss
     assert fitted.chosen == min(fitted.checks, key=lambda check: check.val_ade + check.val_fde)
@@ -167,7 +170,7 @@ def test_a_saved_model_keeps_its_settings_and_weights(tmp_path):
 
 
 def test_a_saved_model_states_its_training_rows_and_an_older_one_loads(tmp_path):
-    saved.save(tiny("ia_tcnn", trained_on=train.training_rows("zara1")), tmp_path / "new.npz")
+    saved.save(tiny("ia_tcnn", trained_on=pedestrians.training_rows("zara1")), tmp_path / "new.npz")
     model = saved.load(tmp_path / "new.npz")
     assert model.trained_on == ("eth", "hotel", "univ", "zara2")
     header = {
@@ -179,6 +182,23 @@ def test_a_saved_model_states_its_training_rows_and_an_older_one_loads(tmp_path)
     older = saved.load(tmp_path / "old.npz")
     assert older.trained_on is None
     jax.tree.map(np.testing.assert_array_equal, jax.tree.leaves(older), jax.tree.leaves(model))
+
+
+def test_a_demo_saved_by_version_0_1_gives_the_same_forecasts(tmp_path):
+    """That version wrote these settings and weights, and gave this forecast."""
+    settings = {"obs_len": 8, "pred_len": 12, "dt": 0.4, "width": 8, "depth": 1, "modes": 3}
+    saved.save(tiny("demo"), tmp_path / "new.npz")
+    with np.load(tmp_path / "new.npz") as arrays:
+        assert zlib.crc32(" ".join(sorted(arrays)).encode()) == 865301593
+        header = json.dumps({"model": "demo", "settings": settings})
+        np.savez(tmp_path / "old.npz", **{**arrays, "header": header})
+    positions, probs = forecast(saved.load(tmp_path / "old.npz"), walkers())[:2]
+    np.testing.assert_allclose(
+        positions[1, 2, :, -1],
+        [[-3.507909, -8.245057], [-3.527231, -8.256744], [-3.423426, -8.306176]],
+        atol=1e-5,
+    )
+    np.testing.assert_allclose(probs[1, 2], [0.325481, 0.336889, 0.33763], atol=1e-5)
 
 
 @each_model

@@ -1,33 +1,17 @@
-"""Training examples of one fixed shape, so that a run compiles once and little work goes to padding."""
+"""Training examples from crowds, of one fixed shape, so that a run compiles once and pads little."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import numpy as np
 
 import jaxeval
 from benchmarks.models.agents import NEIGHBOURS
+from benchmarks.models.reference import Examples
 from jaxeval import backward_differences
 
 _LOG_SCALE = (-0.3, 0.5)  # people walk at other speeds elsewhere, and recordings run at other rates
 _NOISY_SHARE = 0.25  # some recordings are smoothed, and others jitter
 _MAX_NOISE_M = 0.04
-
-
-class Examples(NamedTuple):
-    """Small scenes, and the N agents among them that are to be predicted.
-
-    Attributes:
-        observed: `[scenes, NEIGHBOURS, H, ...]`.
-        chosen: `[N]` indices into scenes x NEIGHBOURS.
-        target: `[N, T, 2]`.
-        valid: `[N, T]`.
-    """
-
-    observed: jaxeval.Observed
-    chosen: Any
-    target: Any
-    valid: Any
 
 
 class Crops:
