@@ -38,6 +38,10 @@ plugins:
 
 nav:
   - Home: index.md
+  - Walkthroughs:
+      - walkthrough-eth-ucy.md
+      - walkthrough-driving.md
+      - walkthrough-pytorch.md
   - Scoring:
       - command-line.md
       - metrics.md
