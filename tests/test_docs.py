@@ -12,7 +12,7 @@ A command whose shown output starts with `error:` must fail with that message.
 import doctest
 import re
 import shlex
-import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,12 +72,18 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda p: p.name
-)
+def case(page):
+    """torch is large and no dependency, so a page that imports it is skipped without it."""
+    marks = []
+    if re.search(r"^(import|from) torch", text_of(page), re.M):
+        marks = [pytest.mark.may_skip, pytest.mark.skipif(not find_spec("torch"), reason="needs torch")]
+    return pytest.param(page, id=page.name, marks=marks)
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if BLOCK.search(text_of(page))])
 def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, request, capsys, run_python):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.syspath_prepend(tmp_path)  # as for a script in that folder
     if any(re.search(r"""["=]data([/"\s]|$)""", example.code) for example in examples(text_of(page))):
         (tmp_path / "data").symlink_to(request.getfixturevalue("real_data"))
     namespace, wrong = {"__name__": "example"}, []

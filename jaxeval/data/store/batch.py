@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -128,20 +128,19 @@ class Observed(NamedTuple, Generic[ArrayT]):
         Returns:
             `[scenes, N, ...]`, with 0 or False where a scene has fewer than N such agents.
         """
-        slots: Any = self.predict_slots
+        slots: Any = self.predict_slots  # the three libraries' arrays have no common type
+        given: Any = array
         if slots is None:
             raise InputError("this Observed has no predict_slots, so it does not say who is asked for")
-        shape, agents = tuple(np.shape(array)), tuple(np.shape(self.valid)[:2])  # type: ignore[arg-type]
+        shape, agents = tuple(given.shape), tuple(cast(np.ndarray, self.valid).shape[:2])
         if shape[:2] != agents:
-            raise InputError(
-                f"the array has shape {shape}, which must start with (scenes, agents) = {agents}"
-            )
+            raise InputError(f"the array's shape {shape} must start with (scenes, agents) = {agents}")
         scenes = np.arange(len(slots))[:, None]
         jax = sys.modules.get("jax")
-        if jax is not None and any(isinstance(given, jax.Array) for given in (array, slots)):
-            kept = jax.numpy.asarray(array)[scenes, slots]
-            return jax.numpy.where((slots >= 0).reshape(*slots.shape, *[1] * len(shape[2:])), kept, False)
-        kept = array[scenes, slots]  # type: ignore[index]
+        if jax is not None and (isinstance(given, jax.Array) or isinstance(slots, jax.Array)):
+            is_asked = (slots >= 0).reshape(*slots.shape, *[1] * len(shape[2:]))
+            return jax.numpy.where(is_asked, jax.numpy.asarray(given)[scenes, slots], False)
+        kept = given[scenes, slots]
         kept[slots < 0] = 0
         return kept
 
