@@ -7,6 +7,7 @@ future in another's history, and this also makes samples independent of batch si
 import contextlib
 import enum
 import os
+import sys
 import traceback
 from collections.abc import Callable
 from typing import NamedTuple
@@ -134,8 +135,10 @@ def fault_line(error: Exception) -> str:
 
 
 def _users_frame(error: Exception) -> traceback.FrameSummary:
-    frames = traceback.extract_tb(error.__traceback__)
-    return next((frame for frame in frames if not frame.filename.startswith(_LIBRARIES)), frames[-1])
+    frames, libraries = traceback.extract_tb(error.__traceback__), [*_LIBRARIES]
+    if "torch" in sys.modules:  # `no_grad` and `Module` put their own frames above the user's
+        libraries += [folder + os.sep for folder in sys.modules["torch"].__path__]
+    return next((frame for frame in frames if not frame.filename.startswith(tuple(libraries))), frames[-1])
 
 
 def _scene_key(seed: np.uint32, scene: jax.Array) -> jax.Array:

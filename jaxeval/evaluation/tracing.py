@@ -125,7 +125,8 @@ class Tracer:
         except (InputError, UnfitToCompileError):
             raise
         except Exception as error:  # NumPy or torch code; a true fault is raised again on the host
-            raise UnfitToCompileError(f"JAX cannot trace it ({fault_line(error)})") from error
+            reason = f"JAX cannot trace it, as is usual for NumPy or torch code ({fault_line(error)})"
+            raise UnfitToCompileError(reason) from error
         finally:
             leaked = self._state.remove_tracers()
         if leaked:

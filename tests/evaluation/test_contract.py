@@ -243,3 +243,16 @@ def test_a_large_batch_size_takes_no_more_memory_than_the_default(crowd, size):
         for size in (None, size)
     )
     assert asked <= default
+
+
+@pytest.mark.may_skip
+def test_a_fault_under_torchs_wrappers_is_placed_in_the_users_file(walkers):
+    torch = pytest.importorskip("torch")
+
+    class Model(torch.nn.Module):
+        @torch.no_grad()
+        def forward(self, observed, steps, key):
+            return torch.nn.Linear(5, 3)(torch.as_tensor(observed.position))
+
+    with pytest.raises(jaxeval.InputError, match=r"at .*test_contract.py:\d+: RuntimeError"):
+        jaxeval.evaluate(Model(), walkers)
