@@ -33,7 +33,7 @@ def console() -> None:
 
 
 def main(arguments: list[str], *, own_process: bool = False) -> None:
-    """JAX's settings change only in a process of the command's own."""
+    """Runs a command. It changes JAX's settings only if the process is the command's own."""
     with one_line_errors():
         if not arguments or arguments[0] in _HELP:
             print(_overview())

@@ -116,7 +116,7 @@ def needs_per_agent(values: flags.FlagValues) -> bool:
 
 
 def _named(report: "Report", name: str) -> "Report":
-    """With a note that names the model. It takes in the note on how the predictor was run."""
+    """The report with a note that names the model and says how it was run."""
     way = report.extras.get("predictor")
     notes = [note for note in report.notes if note != f"predictor: {way}."]
     return dataclasses.replace(report, notes=[f"model: {name}, {way}." if way else f"model: {name}", *notes])

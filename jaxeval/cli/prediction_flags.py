@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def define(values: flags.FlagValues) -> None:
-    """Every command that reads predictions calls this."""
+    """Defines the flags, for every command that reads predictions."""
     as_given = "Take the predictions as they are, even if they seem to be in another frame, unit or type."
     flags.DEFINE_bool("as_given", False, as_given, values)
     row_order = f"For an .npz or .npy file with no ids, the loader that ordered it: {', '.join(ROW_ORDERS)}."

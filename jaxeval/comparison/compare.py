@@ -24,22 +24,24 @@ def compare(
     """Gives each model's means an interval, and tests each against the first model with the same metric.
 
     Args:
-        reports: By model, each from `evaluate(..., per_agent=True)`. One alone gets only intervals.
-            A list holds a model's training runs, and the intervals and tests then allow for their spread.
-        confidence: The intervals' level. A difference is significant at 1 minus this.
-        resamples: How many are drawn.
+        reports: Each model's report by its name, from `evaluate(..., per_agent=True)`. One model alone gets
+            only intervals. For several training runs of a model, give a list of reports, and the intervals
+            and tests then allow for their spread.
+        confidence: The intervals' level. A difference is significant if its p-value is at most 1 minus this.
+        resamples: The number of bootstrap resamples.
         seed: The same seed gives the same intervals.
-        unit: "track", "block" or "recording", in place of the unit that suits the data and the metric.
+        unit: What to resample: "track", "block" or "recording". The default suits the data and the metric.
 
     Raises:
         InputError: The signatures differ. The message names the field.
 
-    >>> import jaxeval
-    >>> data = jaxeval.prepare("simulated")
-    >>> names = "constant_velocity", "linear"
-    >>> result = compare({name: jaxeval.evaluate(name, data, per_agent=True) for name in names})
-    >>> result.differences["linear"]["all"]["ADE"].significant
-    True
+    Examples:
+        >>> import jaxeval
+        >>> data = jaxeval.prepare("simulated")
+        >>> names = "constant_velocity", "linear"
+        >>> result = compare({name: jaxeval.evaluate(name, data, per_agent=True) for name in names})
+        >>> result.differences["linear"]["all"]["ADE"].significant
+        True
     """
     given = reports.items() if isinstance(reports, Mapping) else ()
     runs = {str(name): list(one) if isinstance(one, Sequence) else [one] for name, one in given}
@@ -75,13 +77,20 @@ def intervals(
     seed: int = 0,
     unit: str | None = None,
 ) -> Mapping[str, Mapping[str, Estimate]]:
-    """`[row][key]` each number of a report with its confidence interval. The options are `compare`'s.
+    """Gives each number of a report a confidence interval.
 
-    >>> import jaxeval
-    >>> report = jaxeval.evaluate("linear", jaxeval.prepare("simulated"), per_agent=True)
-    >>> ade = intervals(report)["all"]["ADE"]
-    >>> ade.low < ade.value < ade.high, ade.unit
-    (True, 'tracks')
+    The report must come from `evaluate(..., per_agent=True)`, and a list of reports stands for several
+    training runs. The options are those of `compare`.
+
+    Returns:
+        An `Estimate` for each row and metric, as in `result["all"]["ADE"]`.
+
+    Examples:
+        >>> import jaxeval
+        >>> report = jaxeval.evaluate("linear", jaxeval.prepare("simulated"), per_agent=True)
+        >>> ade = intervals(report)["all"]["ADE"]
+        >>> ade.low < ade.value < ade.high, ade.unit
+        (True, 'tracks')
     """
     result = compare({"the model": report}, confidence=confidence, resamples=resamples, seed=seed, unit=unit)
     return result.intervals["the model"]

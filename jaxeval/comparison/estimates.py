@@ -53,9 +53,12 @@ class Bootstrap:
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    """A number of the table with its confidence interval, whose ends are NaN if it has none.
+    """A number of the table with its confidence interval.
 
     Attributes:
+        value: The number.
+        low: The interval's lower end, or NaN if there is no interval.
+        high: Its upper end, or NaN.
         units: How many independent units were resampled.
         unit: What they are, such as "tracks".
     """
@@ -69,7 +72,13 @@ class Estimate:
 
 @dataclasses.dataclass(frozen=True)
 class Difference(Estimate):
-    """A model's value minus the `reference` model's, with the paired test's two-sided p-value."""
+    """An `Estimate` of a model's value minus another model's, with their paired test.
+
+    Attributes:
+        reference: The name of the other model.
+        p: The two-sided p-value.
+        significant: Whether `p` is at most 1 minus the confidence.
+    """
 
     reference: str
     p: float
@@ -77,6 +86,7 @@ class Difference(Estimate):
 
     @property
     def test(self) -> PairedTest:
+        """The test's result, for printing."""
         return PairedTest(self.p, self.significant)
 
 
@@ -148,7 +158,7 @@ def _resample_means(
 def _resample_others(
     reports: Mapping[str, Report], statistics: Sequence[Statistic], units: Units, bootstrap: Bootstrap
 ) -> Iterator[_Drawn]:
-    """Figures that are no means. Their weights are on whole scenes, so the unit is the recording."""
+    """Resamples the figures that are not means. They weigh whole scenes, so the unit is the recording."""
     if not statistics:
         return
     first, codes = _first_run(reports), units.codes(RECORDINGS)
@@ -221,7 +231,8 @@ def _contributions(
             terms = values[counted].astype(float) ** (2 if column.is_root_mean_square else 1)
             sums, counts = (np.bincount(unit[counted], w, units) for w in (terms, None))
             mean, part = sums.sum() / counts.sum(), contributions(sums, counts)
-            if column.is_root_mean_square and mean > 0:  # a small change in a square is twice its root's
+            # A small relative change in a square is twice that in its root.
+            if column.is_root_mean_square and mean > 0:
                 mean = math.sqrt(mean)
                 part[0] /= 2 * mean
             means.append(mean)

@@ -129,7 +129,7 @@ def _records(result: Report | Comparison) -> Iterator[list[object]]:
 
 
 def _listed(values: np.ndarray) -> list[object]:
-    """A float32 keeps its own shortest digits, not those of the float64 that equals it."""
+    """The values as Python's. A float32 keeps its own short digits, and not those of the equal float64."""
     return (values.astype(str).astype(float) if values.dtype == np.float32 else values).tolist()
 
 

@@ -1,6 +1,7 @@
-"""The bootstrap of figures that are no means, such as average precision: each resample computes them anew.
+"""The bootstrap of figures that are not means, such as average precision, which each resample computes anew.
 
-That is costly, so a few hundred resamples set only the error's bias and spread, and Student's t its shape.
+That is costly, so a few hundred resamples estimate only the error's bias and spread. Its shape is Student's
+t.
 """
 
 from collections.abc import Sequence

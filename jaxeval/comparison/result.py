@@ -21,13 +21,13 @@ class Comparison:
     """What `compare` returns. `print` shows it, and a notebook shows it as HTML.
 
     Attributes:
-        reports: By model. That of several training runs holds their means.
+        reports: Each model's report by its name. For several training runs, it holds their means.
         groups: Which models are compared on which metrics.
-        intervals: `intervals[model][row][key]`.
-        differences: `differences[model][row][key]`, where an earlier model has the same metric.
+        intervals: An `Estimate` at `intervals[model][row][key]`.
+        differences: A `Difference` at `differences[model][row][key]`, if an earlier model has that metric.
         bootstrap: How the units were resampled.
         metrics: The metrics to show, if `showing` chose them.
-        rows: The rows to show, likewise.
+        rows: The rows to show, if `showing` chose them.
         full_tables: Show every interval and test, in place of the paper's table.
     """
 
@@ -48,7 +48,7 @@ class Comparison:
     def showing(
         self, *, metrics: Sequence[str] = (), rows: Sequence[str] = (), full_tables: bool = False
     ) -> "Comparison":
-        """The same results, with other tables in print, Markdown, LaTeX and HTML.
+        """Returns the same results with another choice of table, for print, Markdown, LaTeX and HTML.
 
         Args:
             metrics: Their keys. The default is the protocol's headline metrics, or all in the full tables.
@@ -61,7 +61,7 @@ class Comparison:
         return shown
 
     def to_dict(self) -> dict[str, Any]:
-        """As `--json` writes it: full precision, with None for no value."""
+        """The values that `--json` writes, at full precision, with None for no value."""
         return json_object(
             {
                 "signature": self.signature,
@@ -80,7 +80,7 @@ class Comparison:
             temporary.write_text(json_text(self.to_dict()) + "\n", encoding="utf-8")
 
     def to_text(self, *, definitions: bool = False, bold: bool = False) -> str:
-        """What `print` shows. `definitions` adds each metric's, and `bold` uses a terminal's bold type."""
+        """The text that `print` shows. `definitions` adds what each metric means, and `bold` suits a terminal."""
         notes = self.footnotes()
         return markup.text(self.tables(), notes if definitions else essential(notes), bold=bold)
 

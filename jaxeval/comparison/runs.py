@@ -17,7 +17,7 @@ _CAUTION = 8
 
 
 def over_runs(name: str, runs: Sequence[Report]) -> Report:
-    """The report of the runs' means and standard deviations. One run is its own."""
+    """The report of the runs' means and standard deviations. A single run is returned as it is."""
     check_limit(len(runs), MAX_RUNS, f"runs of {name}")
     first, *others = runs
     if not others:

@@ -41,7 +41,13 @@ def headline(report: Report, key: str | None = None) -> Column:
 
 
 def plot_horizon(reports: Reports, *, row: str | None = None, ax: Axes | None = None) -> Figure:
-    """The mean error at each predicted step, in the best-FDE mode. `row` defaults to the average."""
+    """Draws the mean error at each predicted step, in the mode that ends closest.
+
+    Args:
+        reports: One report, or several by model name.
+        row: The row of results to draw. The default is the average, or else the first row.
+        ax: Where to draw. The default is a new figure.
+    """
     ax, entries = axes(ax), []
     named = _checked(reports)
     for index, (name, report) in enumerate(named.items()):
@@ -59,7 +65,13 @@ def plot_horizon(reports: Reports, *, row: str | None = None, ax: Axes | None = 
 
 
 def plot_distribution(reports: Reports, *, key: str | None = None, ax: Axes | None = None) -> Figure:
-    """The share of agents whose error is at most each value. Needs `per_agent=True`."""
+    """Draws the share of agents whose error is at most each value.
+
+    Args:
+        reports: One report, or several by model name, from `evaluate(..., per_agent=True)`.
+        key: The metric. The default is the first one that has a value for each agent.
+        ax: Where to draw. The default is a new figure.
+    """
     ax, entries, ends = axes(ax), [], [0.0]
     named = _checked(reports)
     for index, (name, report) in enumerate(named.items()):
@@ -79,10 +91,15 @@ def plot_distribution(reports: Reports, *, key: str | None = None, ax: Axes | No
 
 
 def plot_slices(reports: Reports, data: Dataset, *, key: str | None = None) -> Figure:
-    """The mean error by speed, crowd size, turning and the data's own labels, such as the agent type.
+    """Draws the mean error by speed, crowd size, turning and the data's own labels, such as the agent type.
 
-    Needs `per_agent=True`. Each slice shows its number of agents. On large data, the first three panels
-    read an even sample of the scenes.
+    Each slice shows its number of agents. On large data, the first three panels read an even sample of the
+    scenes.
+
+    Args:
+        reports: One report, or several by model name, from `evaluate(..., per_agent=True)`.
+        data: The data that they were scored on.
+        key: The metric. The default is the first one that has a value for each agent.
     """
     named = _checked(reports)
     panels = slicings(next(iter(named.values())), data)
@@ -120,9 +137,16 @@ def plot_calibration(
     seed: int = 0,
     ax: Axes | None = None,
 ) -> Figure:
-    """How often a mode ends closest to the truth, against its stated probability, in ten bins.
+    """Draws how often a mode ends closest to the truth, against its stated probability, in ten bins.
 
-    `models` is what `evaluate` takes, or several by name. On large data it reads an even sample.
+    The models run again. On large data they run on an even sample of about 50,000 agents.
+
+    Args:
+        models: What `evaluate` takes, or several such models by name.
+        data: From `prepare` or `load`.
+        protocol: As given to `evaluate`.
+        seed: As given to `evaluate`, to draw the samples that it scored.
+        ax: Where to draw. The default is a new figure.
     """
     named = models_by_name(models, data)
     found = {name: Forecasts(model, data, protocol, seed).calibration() for name, model in named.items()}

@@ -71,7 +71,7 @@ def write_page(
     seed: int | None = None,
     maps: Dataset | None = None,
 ) -> None:
-    """Writes the page that `--html` does.
+    """Writes the HTML page of `--html`, with the table, the charts and the worst scenes.
 
     Args:
         path: The file.

@@ -37,7 +37,7 @@ class Column:
         is_root_mean_square: It is the root of the mean of the squares of the agents' values.
         higher_is_better: As for a precision, and unlike an error.
         is_headline: A paper's table on this benchmark prints it, or the user asked for it.
-        counter: The counter of what its definition leaves out, which is no fault of the model's.
+        counter: The key in `Row.counters` that counts what its definition leaves out, if there is one.
     """
 
     key: str
@@ -57,6 +57,7 @@ class Column:
 
     @property
     def heading(self) -> str:
+        """The key with its unit, as a table's heading."""
         return f"{self.key} ({self.unit})" if self.unit else self.key
 
     def number(self, value: float) -> Number:
@@ -83,13 +84,13 @@ class Row:
     """The results of one data set or slice.
 
     Attributes:
-        scenes: Scenes with a scored agent.
-        agents: Scored agents.
+        scenes: The number of scenes with a scored agent.
+        agents: The number of scored agents.
         metrics: Each key's mean. NaN where its count is 0, or where a forecast was not finite.
         counts: How many values each mean is over.
         counters: What was left out or was wrong, such as "non_finite_agents".
         error_by_step: The mean distance at each predicted step, in the best-FDE mode, if measured.
-        members: Who is in it, if it is a slice.
+        members: Which agents are in it, if it is a slice.
         averages: The names of the rows whose plain mean it is, if it is one. Data sets come before
             their mean.
         sd: Each key's standard deviation, if the metrics are means over training runs. The counts are then
@@ -121,6 +122,7 @@ class Row:
         )
 
     def number(self, column: Column) -> Number:
+        """Its value in a column, for printing."""
         return column.number(self.metrics[column.key])._replace(sd=self.sd.get(column.key))
 
     def numbers(self) -> dict[str, object]:
@@ -158,17 +160,20 @@ class ScoredData(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    """A results table. `print` shows it, and a notebook shows it as HTML.
+    """The results of one model. `print` shows the table, and a notebook shows it as HTML.
+
+    Read a number as `report.rows["all"].metrics["ADE"]`.
 
     Attributes:
-        fields: What the numbers depend on: the protocol, the windows and the data.
+        fields: What the numbers depend on, such as the protocol, the windows and the data. They make up the
+            signature.
         columns: The metrics, in order.
-        rows: Data sets by name, then slices as "slicing/label".
+        rows: Each data set's `Row` by its name, and then each slice's as "slicing/label".
         notes: Sentences to read with the table.
         dt: Seconds between the steps of `error_by_step`.
-        per_agent: If asked for, one entry for each scored agent in each of: "scene" (its `Batch.index`),
-            "row", "recording", "frame", "agent_id", each slice and each metric. A metric over scenes
-            repeats for the scene's agents. NaN stands for no value.
+        per_agent: Arrays with an entry for each scored agent, if `evaluate` was given `per_agent=True`. The
+            keys are "scene" (its `Batch.index`), "row", "recording", "frame", "agent_id", each slice and each
+            metric. A metric over scenes repeats for the scene's agents. NaN stands for no value.
         extras: Further JSON values, such as the latency.
         modes: How many modes the forecasts had.
         data: What was scored, if it was prepared data.
@@ -192,19 +197,21 @@ class Report:
 
     @property
     def each_run(self) -> Sequence["Report"]:
+        """The report of each training run, or this one alone."""
         return self.runs or (self,)
 
     @property
     def signature_fields(self) -> dict[str, str]:
+        """The parts of the signature by name: `fields`, and jaxeval's version."""
         return {**self.fields, "jaxeval": __version__}
 
     @property
     def signature(self) -> str:
-        """Two results can be compared when their signatures are equal."""
+        """One line that names what the numbers depend on. Results with equal ones can be compared."""
         return "|".join(f"{name}:{value}" for name, value in self.signature_fields.items())
 
     def to_dict(self) -> dict[str, Any]:
-        """As `--json` writes it: full precision, with None for no value."""
+        """The values that `--json` writes, at full precision, with None for no value."""
         return json_object(
             {
                 "signature": self.signature,
@@ -222,16 +229,17 @@ class Report:
         )
 
     def to_json(self) -> str:
+        """`to_dict` as JSON text."""
         return json_text(self.to_dict())
 
     def save(self, path: StrPath) -> None:
-        """Writes `to_json`."""
+        """Writes `to_json` to a file."""
         with replacing(path) as temporary:
             temporary.write_text(self.to_json() + "\n", encoding="utf-8")
 
     @property
     def main_row(self) -> str:
-        """The name of the row that speaks for the whole report."""
+        """The name of the row that stands for the whole report: "average", or else the first."""
         return AVERAGE if AVERAGE in self.rows else next(iter(self.rows))
 
     def shown_rows(self) -> dict[str, Row]:
@@ -255,7 +263,7 @@ class Report:
         return list(footnotes_of(self))
 
     def to_text(self, *, definitions: bool = False) -> str:
-        """What `print` shows. `definitions` adds each metric's, and the error by horizon."""
+        """The text that `print` shows. `definitions` adds what each metric means, and the error by horizon."""
         notes = self.footnotes()
         return markup.text(self.tables(), notes if definitions else essential(notes))
 
