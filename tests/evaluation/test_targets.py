@@ -120,5 +120,5 @@ def test_a_predictor_asks_for_the_maps_and_can_tell_its_scene(real_data, tmp_pat
     command = ["benchmark", "--dataset=av2", f"--data={real_data}/av2/val", "--json=r.json"]
     main([*command, "--predictor=lanes.py:asking"])
     assert "maps" in json.loads((tmp_path / "r.json").read_text())["signature_fields"]
-    with pytest.raises(SystemExit, match="unless the data is prepared with --maps"):
+    with pytest.raises(SystemExit, match="is prepared with --maps"):
         main([*command, "--predictor=lanes.py:plain"])

@@ -12,9 +12,11 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from jaxeval import registry
 from jaxeval.data.predictions.row_order import view_with, with_ids
 from jaxeval.data.predictions.tables import MAX_PREDICTION_BYTES, only_recording
 from jaxeval.data.predictions.value import RANKS, Predictions
+from jaxeval.data.records import ProtocolRecord
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.data.subsets import FIRST
 from jaxeval.errors import InputError
@@ -55,7 +57,9 @@ def read_arrays(path: Path, data: Dataset, *, as_given: bool, row_order: str | N
         if many := [name for name in SETTINGS if name in arrays and arrays[name].ndim]:
             raise InputError(f"{path}: {many[0]} must be a single value")
         arrays |= {name: _unpack(members[name], name) for name in SETTINGS if name in members}
-        declared = _assemble(path, arrays)
+        declared, scored = _assemble(path, arrays), registry.find(ProtocolRecord, data.info.protocol)
+        if scored and declared.positions.shape[2] * scored.stride == data.info.pred_len:
+            declared = _assemble(path, arrays := {"stride": np.asarray(scored.stride), **arrays})
         steps = declared.positions.shape[2] * declared.stride
         ordered = None if "agent_id" in members else view_with(declared, data, str(row_order))
         _check_size(declared, sum(array.nbytes for array in arrays.values()), data.whole)
