@@ -80,7 +80,7 @@ class Comparison:
             temporary.write_text(json_text(self.to_dict()) + "\n", encoding="utf-8")
 
     def to_text(self, *, definitions: bool = False, bold: bool = False) -> str:
-        """The text that `print` shows. `definitions` adds what each metric means, and `bold` suits a terminal."""
+        """The text that `print` shows. `definitions` adds the metrics' meanings; `bold` suits a terminal."""
         notes = self.footnotes()
         return markup.text(self.tables(), notes if definitions else essential(notes), bold=bold)
 

@@ -263,7 +263,7 @@ class Report:
         return list(footnotes_of(self))
 
     def to_text(self, *, definitions: bool = False) -> str:
-        """The text that `print` shows. `definitions` adds what each metric means, and the error by horizon."""
+        """The text that `print` shows. `definitions` adds the metrics' meanings and the error by horizon."""
         notes = self.footnotes()
         return markup.text(self.tables(), notes if definitions else essential(notes))
 
