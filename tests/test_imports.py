@@ -72,12 +72,8 @@ def test_the_upper_layers_name_no_benchmark(part):
 
 
 def test_the_library_is_free_of_its_users():
-    assert not {name[0] for name in imports_under(PACKAGE)} & {
-        "benchmarks",
-        "data_prep",
-        "tensorflow",
-        "torch",
-    }
+    imported = {name[0] for name in imports_under(PACKAGE, types_too=False)}
+    assert not imported & {"benchmarks", "data_prep", "tensorflow", "torch", "torchmetrics"}
 
 
 def test_the_public_names_load_no_extra_and_define_no_flag(run_python):
@@ -89,7 +85,7 @@ import jaxeval
 assert "jax" not in sys.modules
 for name in jaxeval.__all__:
     getattr(jaxeval, name)
-extras = {"pyarrow", "google.protobuf", "matplotlib", "flax", "pandas"}
+extras = {"pyarrow", "google.protobuf", "matplotlib", "flax", "pandas", "torch"}
 print(set(flags.FLAGS) - before, extras & set(sys.modules))
 """
     done = run_python("-c", script)

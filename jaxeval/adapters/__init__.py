@@ -4,8 +4,10 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from jaxeval.errors import InputError
-from jaxeval.metrics.inputs import as_array, as_mask, check_shape
+from jaxeval.metrics.inputs import as_array, check_shape
 from jaxeval.protocols.protocol import Protocol
 from jaxeval.protocols.tally import Tally
 
@@ -13,7 +15,11 @@ _ARRAYS = list(inspect.signature(Protocol.tally).parameters)[1:]
 
 
 def tally_outputs(protocol: Protocol, outputs: Mapping[str, Any]) -> Tally:
-    """Collections hand every output to every metric, so other names pass.
+    return protocol.tally(**tally_arguments(outputs))
+
+
+def tally_arguments(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """What `Protocol.tally` takes. Collections hand every output to every metric, so other names pass.
 
     That would let a mask under another name go unread, so `valid` has to be there, if only as None.
     A `mask`, by which clu marks the real examples of a padded batch, applies as well.
@@ -26,5 +32,5 @@ def tally_outputs(protocol: Protocol, outputs: Mapping[str, Any]) -> Tally:
         check_shape("valid", valid, steps, f"target with leading shape {steps}")
         check_shape("mask", mask, steps[: max(mask.ndim, 1)], f"target with leading shape {steps}")
         kept = mask.astype(bool).reshape(mask.shape + (1,) * (len(steps) - mask.ndim))
-        arrays["valid"] = kept & as_mask(valid, steps)
-    return protocol.tally(**arrays)
+        arrays["valid"] = kept & (np.ones(steps, bool) if valid is None else valid.astype(bool))
+    return arrays
