@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -51,7 +52,13 @@ def pytest_make_collect_report():
 
 
 def forbid_skip(report):
-    if report.skipped and os.environ.get("JAXEVAL_NO_SKIPS"):
+    """JAXEVAL_EXCUSES is a regular expression for the reasons that may still skip."""
+    excuses = os.environ.get("JAXEVAL_EXCUSES")
+    if (
+        report.skipped
+        and os.environ.get("JAXEVAL_NO_SKIPS")
+        and not (excuses and re.search(excuses, str(report.longrepr)))
+    ):
         report.outcome = "failed"
         report.longrepr = f"skipped, which JAXEVAL_NO_SKIPS forbids: {report.longrepr}"
 

@@ -75,8 +75,11 @@ def text_of(page):
 def case(page):
     """torch is large and no dependency, so a page that imports it is skipped without it."""
     marks = []
-    if re.search(r"^(import|from) torch", text_of(page), re.M):
-        marks = [pytest.mark.may_skip, pytest.mark.skipif(not find_spec("torch"), reason="needs torch")]
+    if found := re.search(r"^(?:import|from) (torch|lightning)", text_of(page), re.M):
+        marks = [
+            pytest.mark.may_skip,
+            pytest.mark.skipif(not find_spec(found[1]), reason=f"needs {found[1]}"),
+        ]
     return pytest.param(page, id=page.name, marks=marks)
 
 

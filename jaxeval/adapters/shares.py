@@ -6,6 +6,7 @@ earlier one. So a share keeps its latest scene apart, until the others can show 
 
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -38,7 +39,7 @@ class Share(NamedTuple):
     latest: Tally
 
     def total(self) -> Tally:
-        return self.earlier.merge(self.latest)
+        return self.earlier if self.ends.latest == UNKNOWN else self.earlier.merge(self.latest)
 
     def followed_by(self, other: "Share") -> "Share":
         if _NO_BATCH in (self.ends, other.ends):
@@ -66,13 +67,13 @@ class Shares:
         return np.concatenate([np.array(share.ends, np.int64).view(np.int32), *words])
 
     def from_row(self, row: np.ndarray) -> Share:
-        ends, words = np.split(row, [2 * len(Ends._fields)])
         templates, structure = jax.tree.flatten((self.empty().earlier,) * 2)
-        parts = np.split(words, np.cumsum([array.size for array in templates[:-1]]))
+        starts = list(itertools.accumulate((like.size for like in templates), initial=2 * len(Ends._fields)))
         arrays = [
-            part.view(like.dtype).reshape(like.shape) for part, like in zip(parts, templates, strict=True)
+            row[start:][: like.size].view(like.dtype).reshape(like.shape)
+            for start, like in zip(starts[:-1], templates, strict=True)
         ]
-        return Share(Ends(*ends.view(np.int64).tolist()), *jax.tree.unflatten(structure, arrays))
+        return Share(Ends(*row[: starts[0]].view(np.int64).tolist()), *jax.tree.unflatten(structure, arrays))
 
     def merge(self, shares: Sequence[Share]) -> Share:
         """Of one process in turn, or of several in the order of their ranks."""

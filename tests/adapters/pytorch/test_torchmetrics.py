@@ -19,8 +19,6 @@ from tests.adapters.pytorch.walkers import PROTOCOL, SIZES, expected, loader, nu
 
 ITEMS = list(walkers.scenes(7))
 ALL_SEVEN = pytest.approx(expected(ITEMS))
-# Their own use of each other's deprecated names is these libraries' to mend.
-pytestmark = pytest.mark.filterwarnings(r"ignore:::(lightning|torch)\..*")
 
 
 def focal(count, seed=0):
