@@ -74,9 +74,10 @@ def resampled(samples: Recording, times: np.ndarray, tick_s: float, grid: Grid) 
     last = np.repeat(np.arange(len(at)), counts.astype(np.int64))
     age = frame - at[last]
 
-    base = _earlier_sample(at, is_bridged, last, age)
+    least_age = age - rounding[last]  # so that the clock's unit and rounding decide no tie
+    base = _earlier_sample(at, is_bridged, last, least_age)
     span = at[last] - at[base]
-    is_present, is_confirmed = age <= _MOST_EXTRAPOLATION * span, is_bridged[last] | (age == 0)
+    is_present, is_confirmed = least_age <= _MOST_EXTRAPOLATION * span, is_bridged[last] | (age == 0)
     kept = is_present | is_confirmed
     frame, last, age, base, span = frame[kept], last[kept], age[kept], base[kept], span[kept]
     is_present, is_confirmed = is_present[kept], is_confirmed[kept]

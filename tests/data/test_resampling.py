@@ -208,3 +208,15 @@ TENTHS = np.arange(200) / 10
 def test_refusals(table, options, message):
     with pytest.raises(InputError, match=message):
         jaxeval.prepare("tracks", table, **options)
+
+
+def test_a_clock_in_seconds_and_one_in_milliseconds_give_the_same_histories():
+    random = np.random.default_rng(0)
+    ticks = 10 * np.cumsum(random.integers(1, 14, 900))  # coarse, so that spans and ages often tie
+    log = {"id": np.ones(900), "x": ticks / 900 + random.normal(0, 0.02, 900), "y": np.zeros(900)}
+    clocks = [{"time_ms": ticks}, {"time": ticks / 1000}, {"time": 1_767_571_200 + ticks / 1000}]
+    exact, *others = (
+        next(jaxeval.prepare("tracks", log | clock, resample=0.4).batches(256)).observed for clock in clocks
+    )
+    for observed in others:
+        np.testing.assert_allclose(observed.position, exact.position, atol=1e-4)
