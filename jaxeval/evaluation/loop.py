@@ -33,7 +33,7 @@ def evaluate(
     data: Dataset,
     protocol: object = None,
     *,
-    metrics: Sequence[str] = (),
+    metrics: Sequence[str] | str = (),
     seed: int = 0,
     batch_size: int | None = None,
     per_agent: bool = False,

@@ -39,12 +39,13 @@ class Run:
         data: Dataset,
         protocol: object = None,
         *,
-        metrics: Sequence[str] = (),
+        metrics: Sequence[str] | str = (),
         seed: int = 0,
         context: bool = False,
     ) -> None:
         self.models = models_by_row(model, data)
         joint = any(isinstance(one, Predictions) and one.joint for one in self.models.values())
+        metrics = metrics.split(",") if isinstance(metrics, str) else metrics  # as --metrics takes them
         self.scorer = scorer_for(data.info, protocol, metrics, joint=joint)
         self._seed, self._context = seed, context or self.scorer.needs.context
         self.reads_context = self._context or any(map(reads_neighbours, self.models.values()))

@@ -84,6 +84,7 @@ class _Move:
     def headings(self, array: ArrayLike | None, valid: ArrayLike = True) -> jax.Array | None:
         if array is None:
             return None
+        valid = jnp.asarray(valid)
         array = jnp.where(valid, _floats(array), 0)
         turned = jnp.where(self.is_mirrored(array), -array, array) + self._along(self._angle, array)
         return jnp.where(valid, turned - 2 * jnp.pi * jnp.round(turned / (2 * jnp.pi)), 0)
@@ -102,7 +103,7 @@ class _Move:
 
 def _moved_map(road_map: Map, move: _Move) -> Map:
     def in_any(valid: ArrayLike | None) -> jax.Array | None:
-        return None if valid is None else jnp.any(valid, axis=-1)
+        return None if valid is None else jnp.any(jnp.asarray(valid), axis=-1)
 
     has_edge = None if road_map.drivable_valid is None else jnp.asarray(road_map.drivable_valid)[..., None]
     edges = move.vectors(road_map.drivable_edges, has_edge)

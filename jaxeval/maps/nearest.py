@@ -52,7 +52,10 @@ def nearest_polylines(
         [1, 0, -1]
     """
     if road_map is None:
-        raise ValueError("the data has no map: prepare it with maps=True")
+        raise ValueError(
+            "the data has no map: prepare it with maps=True or --maps, or give the predictor the attribute "
+            "needs_maps = True, and the command line reads the maps of raw files itself"
+        )
     points, position, heading = map(jnp.asarray, (road_map.points, position, heading))
     has_point = jnp.asarray(road_map.valid, bool)
     is_agent = jnp.ones(heading.shape, bool) if valid is None else jnp.asarray(valid, bool)

@@ -163,3 +163,9 @@ def test_the_agent_count_is_checked_against_the_data(data, monkeypatch):
     monkeypatch.setattr(jaxeval.Dataset, "agent_count", data.agent_count + 1)
     with pytest.raises(jaxeval.InputError, match="agents were scored, but"):
         jaxeval.evaluate("constant_velocity", data)
+
+
+def test_metrics_may_be_one_name_in_place_of_a_list():
+    data = jaxeval.prepare("simulated", frames=60)
+    report = jaxeval.evaluate("constant_velocity", data, metrics="collision_rate")
+    assert "collision_rate" in report.rows["all"].metrics

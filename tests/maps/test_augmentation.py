@@ -77,3 +77,10 @@ def test_wrong_shapes_are_refused(inputs):
         jaxeval.augment(*inputs, angle=np.zeros(4))
     with pytest.raises(ValueError, match=r"\(1, 4, 9\) does not start with the scenes' \(3,\)"):
         jax.eval_shape(jaxeval.augment, inputs[0], inputs[1][:1])
+
+
+@pytest.mark.may_skip
+def test_takes_the_tensors_of_a_data_loader(inputs):
+    tensors = jax.tree.map(pytest.importorskip("torch").tensor, inputs)
+    moved, expected = (jaxeval.augment(*given, mirror=MIRROR, angle=ANGLE) for given in (tensors, inputs))
+    jax.tree.map(np.testing.assert_array_equal, moved, expected)
