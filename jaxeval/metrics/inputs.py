@@ -206,7 +206,7 @@ def narrowed(
         # A float32 origin, so that arrays on a device move by exactly as much.
         origin = np.take_along_axis(points, first[..., None, None], axis=-2).astype(np.float32)
         if scene is not None:
-            usable = np.isfinite(origin).all(axis=(1, 2))
+            usable = np.asarray(np.isfinite(origin).all(axis=(1, 2)))
             usable &= True if valid is None else np.asarray(valid, bool).any(axis=-1)
             origin = origin[_first_in_scene(np.asarray(scene), usable)]
         origin[~np.isfinite(origin)] = 0

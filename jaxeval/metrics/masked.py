@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxeval.metrics.unrolled import entries, is_short, least
+
 Axes = int | tuple[int, ...] | None
 
 
@@ -74,6 +76,17 @@ def take_along(array: Array, index: Array, axis: int = -1) -> Array:
     return jnp.take_along_axis(array, unsigned(index), axis, mode="promise_in_bounds").squeeze(axis)
 
 
+@jax.jit
+def at_mode(per_mode: Array, index: Array) -> Array:
+    """`take_along` the last axis, with no gather if that is short."""
+    if not is_short(per_mode):
+        return take_along(per_mode, index)
+    value, *others = entries(per_mode)
+    for mode, other in enumerate(others, 1):
+        value = jnp.where(index == mode, other, value)
+    return value
+
+
 def take_path(modes: Array, index: Array) -> Array:
     """`[..., T, D]` from `[..., K, T, D]`. Flat rows are much faster to copy, and to zero in a gradient."""
     *leading, count, steps, dimensions = modes.shape
@@ -98,7 +111,7 @@ def minimum(errors: Array, valid: Array | None = None) -> Array:
 
     Errors must not be negative.
     """
-    smallest = _ordered(errors, valid).min(axis=-1)
+    smallest = least(_ordered(errors, valid))
     return jnp.where((smallest >= 0) & (smallest < jnp.inf), smallest, jnp.nan)
 
 

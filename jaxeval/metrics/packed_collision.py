@@ -32,14 +32,16 @@ def packed_collisions(
     counted = counted_modes(valid, mode_valid, pred.shape[:2])
     if len(pred) == 0:
         return Masked.where(counted, jnp.zeros(counted.shape, jnp.float32))
-    options = {"threshold": threshold_m, "between_steps": between_steps}
+    threshold = jnp.asarray(threshold_m)
     hit, broken = lax.platform_dependent(
         lax.stop_gradient(pred),
         valid,
         counted,
         followers,
-        cpu=functools.partial(_near_pairs, **options),
-        default=functools.partial(_all_pairs, max_agents=max_agents, **options),
+        cpu=functools.partial(_near_pairs, threshold=threshold, between_steps=between_steps),
+        default=functools.partial(
+            _all_pairs, max_agents=max_agents, threshold=threshold, between_steps=between_steps
+        ),
     )
     return Masked.where(counted, jnp.where(broken, jnp.nan, widen(hit)))
 

@@ -6,7 +6,6 @@ A test holds the compiled program to that.
 
 import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,9 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxeval.metrics.distance import distance
+from jaxeval.metrics.fusion import as_bits, in_one_loop, reduce_together, stored
 from jaxeval.metrics.masked import take_along
-
-Operation = Callable[[Array, Array], Array]
 
 SHORT_HORIZON = 16  # up to here a GPU is faster with the fused form too
 _FEW_MODES = 12  # too few to fill a CPU's vectors
@@ -44,31 +42,34 @@ class PathErrors(NamedTuple):
 
 def count_and_last(valid: Array) -> tuple[Array, Array]:
     """The number of valid steps along the last axis, and the index of the last (0 if none)."""
+    if valid.shape[-1] <= SHORT_HORIZON:
+        word = _as_word(valid)
+        return lax.population_count(word), 31 - lax.clz(word | 1)
     step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
     count, last = reduce_together((valid.astype(jnp.int32), lax.add), (jnp.where(valid, step, 0), lax.max))
     return count, last
 
 
+def _as_word(valid: Array) -> Array:
+    """A short horizon's mask as the bits of one integer, which a vector loads at once."""
+    step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
+    return in_one_loop(valid.astype(jnp.int32) << step, lax.bitwise_or, -1)
+
+
 def any_step(flags: Array) -> Array:
     """`flags.any(axis=-1)`, in one vectorised loop with whatever computes the flags."""
-    return _in_one_loop(flags.astype(jnp.int32), lax.bitwise_or, -1) > 0
+    return in_one_loop(flags.astype(jnp.int32), lax.bitwise_or, -1) > 0
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def fused_sum(values: Array, axis: int = -1) -> Array:
     """`values.sum(axis)` over steps, modes or agents, in one loop with whatever computes the values."""
-    return _in_one_loop(values, lax.add, axis)
+    return in_one_loop(values, lax.add, axis)
 
 
 @fused_sum.defjvp
 def _fused_sum_jvp(axis: int, primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     return fused_sum(primals[0], axis), tangents[0].sum(axis)
-
-
-def _in_one_loop(array: Array, operation: Operation, axis: int) -> Array:
-    """XLA stores the input of a plain reduction, but fuses one of two arrays. Hence the second, of zeros."""
-    unused = jnp.zeros_like(array, jnp.int32), lax.bitwise_or
-    return lax.optimization_barrier(reduce_together((array, operation), unused, axis=axis))[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
@@ -101,14 +102,27 @@ def _separate(pred: Array, target: Array, valid: Array, peak: bool) -> PathError
 
 
 def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
-    """One loop for everything.
+    read = valid
+    if valid.shape[-1] <= SHORT_HORIZON:
+        step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
+        read = _as_word(valid)[..., None] & (1 << step) != 0
+    return reduced_distances(_distances(pred, target, read), valid, peak)
+
+
+def step_distances(path: Array, target: Array, valid: Array) -> Array:
+    """One mode's distances, `[..., T]` and 0 where not valid, in one long loop, kept for several readers."""
+    points = (array.reshape(valid.size, path.shape[-1]) for array in (path, target))
+    return stored(jnp.where(valid.ravel(), distance(*points), 0)).reshape(valid.shape)
+
+
+def reduced_distances(distances: Array, valid: Array, peak: bool) -> PathErrors:
+    """One loop for everything, from `distances [..., K, T]` that are 0 where not valid.
 
     XLA vectorises a loop with one floating-point accumulator but not with two, so the final and the
     largest distance travel as their bits. Distances are not negative, so their bits order as they do.
     """
     steps, last = count_and_last(valid)
-    distances = _distances(pred, target, valid)
-    bits = lax.bitcast_convert_type(distances, f"int{8 * distances.dtype.itemsize}")
+    bits = as_bits(distances)
     is_last = lax.broadcasted_iota(jnp.int32, bits.shape, bits.ndim - 1) == last[..., None, None]
     operands = [(distances, lax.add), (jnp.where(is_last, bits, 0), lax.bitwise_or)]
     operands += [(bits, lax.max)] if peak else []
@@ -122,14 +136,3 @@ def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
     total, *others = (array.reshape(*paths, modes) for array in reduced)
     final, *largest = (lax.bitcast_convert_type(other, total.dtype) for other in others)
     return PathErrors(total, final, largest[0] if peak else None, steps)
-
-
-def reduce_together(*operands: tuple[Array, Operation], axis: int = -1) -> tuple[Array, ...]:
-    """Reduces each array along an axis by its own operation, from 0, in a single loop."""
-    arrays, operations = zip(*operands, strict=True)
-    return lax.reduce(
-        arrays,
-        tuple(array.dtype.type(0) for array in arrays),
-        lambda left, right: tuple(op(a, b) for op, a, b in zip(operations, left, right, strict=True)),
-        (axis % arrays[0].ndim,),
-    )

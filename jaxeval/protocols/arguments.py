@@ -42,8 +42,8 @@ def checked_inputs(
             f"give the positions alone, with any angle as headings, or set dimensions={coordinates} "
             "if all of them are lengths"
         )
-    optional = {name: as_array(array) for name, array in arrays.items()}
-    inputs = Inputs(pred, target, cast(Array, valid))._replace(**optional)  # the kernel fills in `valid`
+    inputs = Inputs(pred, target, cast(Array, valid))  # the kernel fills in `valid`
+    inputs = inputs.with_arrays({name: as_array(array) for name, array in arrays.items()})
     if drivable is not None and reads_map(rules):
         scenes = pred.shape[:-4] if scene is None else _scenes_of(drivable)
         inputs = inputs._replace(drivable=checked_area(drivable, (*scenes, *pred.shape[-4:])))

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxeval.metrics.displacement import is_miss
-from jaxeval.metrics.distance import distance, squared_distance
-from jaxeval.metrics.masked import Masked, expectation, take_along, take_path
-from jaxeval.metrics.reduction import fused_sum
+from jaxeval.metrics.distance import distance
+from jaxeval.metrics.masked import Masked, at_mode, expectation, take_path
+from jaxeval.metrics.unrolled import folded, index_of_least, least
 from jaxeval.protocols.measures import LENGTH, Metric, measure
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Top
@@ -43,10 +43,7 @@ def ade(top: Top) -> tuple[Masked, ...]:
 
 @measure(Metric("MSE", LENGTH + "^2", "mean squared distance over the valid steps"), applies=_one_mode)
 def mse(top: Top) -> tuple[Masked, ...]:
-    read = top.errors.valid[..., None]
-    squares = fused_sum(
-        squared_distance(*(jnp.where(read, p, 0) for p in (top.best_path, top.errors.inputs.target)))
-    )
+    squares = folded(top.best_distances**2, lax.add)
     return (top.errors.per_agent(squares / jnp.maximum(top.errors.paths.steps, 1)),)
 
 
@@ -70,7 +67,7 @@ def rmse(top: Top) -> tuple[Masked, ...]:
 
 
 def _min_ade(top: Top) -> Array:
-    return top.ade.min(axis=-1) if top.errors.rules.ade_mode == "independent" else top.at_best(top.ade)
+    return least(top.ade) if top.errors.rules.ade_mode == "independent" else top.at_best(top.ade)
 
 
 @measure(Metric("minADE_{k}", LENGTH, "each agent's {ade} among {modes}", is_headline=True), applies=_best_of)
@@ -85,7 +82,7 @@ def min_ade(top: Top) -> tuple[Masked, ...]:
     applies=_best_of,
 )
 def min_fde(top: Top) -> tuple[Masked, ...]:
-    return (top.errors.per_agent(top.fde.min(axis=-1)),)
+    return (top.errors.per_agent(least(top.fde)),)
 
 
 @measure(Metric("ADE_at_minFDE_{k}", LENGTH, "ADE at the smallest FDE among {modes}"), applies=_a_choice)
@@ -100,7 +97,7 @@ def _missed(top: Top, error: Array) -> Array:
 
 @measure(Metric("MR_{k}", "", "1 if each of {modes} is {missed}", is_headline=True))
 def miss_rate(top: Top) -> tuple[Masked, ...]:
-    return (top.errors.per_agent(_missed(top, top.miss_distance.min(axis=-1)), if_non_finite=1),)
+    return (top.errors.per_agent(_missed(top, least(top.miss_distance)), if_non_finite=1),)
 
 
 @measure(Metric("MissRate_{k}", "", "1 if each of {modes} is {missed}", is_headline=True))
@@ -110,7 +107,7 @@ def nuscenes_miss_rate(top: Top) -> tuple[Masked, ...]:
 
 def _with_brier(top: Top, errors: Array, probs: Array, chosen: Callable[[Array], Array]) -> Array:
     penalised = errors + (1 - probs) ** 2
-    return chosen(penalised) if top.errors.rules.brier_mode == "best_fde" else penalised.min(axis=-1)
+    return chosen(penalised) if top.errors.rules.brier_mode == "best_fde" else least(penalised)
 
 
 @measure(Metric("brier-minFDE_{k}", LENGTH, "FDE + (1 - p)^2, {brier} among {modes}", is_headline=True))
@@ -138,7 +135,7 @@ def probabilistic(top: Top) -> tuple[Masked, ...]:
     penalty = -jnp.log(jnp.maximum(prob, _LOWEST_PROBABILITY))
     return (
         top.errors.per_agent(top.at_best(top.ade) + penalty),
-        top.errors.per_agent(top.fde.min(axis=-1) + penalty),
+        top.errors.per_agent(least(top.fde) + penalty),
         top.errors.per_agent(jnp.where(missed.value > 0, 1, 1 - prob), if_non_finite=1),
     )
 
@@ -161,7 +158,7 @@ def probabilistic(top: Top) -> tuple[Masked, ...]:
     applies=_best_of,
 )
 def joint_minima(top: Top) -> tuple[Masked, ...]:
-    scenes = [top.errors.per_scene(world.min(axis=-1)) for world in (top.world_ade, top.world_fde)]
+    scenes = [top.errors.per_scene(least(world)) for world in (top.world_ade, top.world_fde)]
     return (*scenes, *(top.errors.per_agent(scene.value) for scene in scenes))
 
 
@@ -193,11 +190,11 @@ def joint_minima(top: Top) -> tuple[Masked, ...]:
     ),
 )
 def worlds(top: Top) -> tuple[Masked, ...]:
-    errors, chosen = top.errors, functools.partial(take_along, index=top.best_world)
+    errors, chosen = top.errors, functools.partial(at_mode, index=top.best_world)
     independent = errors.rules.ade_mode == "independent"
     return (
-        errors.per_scene(top.world_ade.min(axis=-1) if independent else chosen(top.world_ade)),
-        errors.per_scene(top.world_fde.min(axis=-1)),
+        errors.per_scene(least(top.world_ade) if independent else chosen(top.world_ade)),
+        errors.per_scene(least(top.world_fde)),
         errors.per_scene(_with_brier(top, top.world_fde, top.probs, chosen)),
         errors.per_agent(_missed(top, top.at_best(top.miss_distance)), if_non_finite=1),
     )
@@ -208,7 +205,7 @@ def worlds(top: Top) -> tuple[Masked, ...]:
     applies=_a_choice,
 )
 def world_ade_at_min_fde(top: Top) -> tuple[Masked, ...]:
-    return (top.errors.per_scene(take_along(top.world_ade, top.best_world)),)
+    return (top.errors.per_scene(at_mode(top.world_ade, top.best_world)),)
 
 
 @measure(
@@ -241,5 +238,5 @@ def first_mode(top: Top) -> tuple[Masked, ...]:
 def first_three(top: Top) -> tuple[Masked, ...]:
     errors = top.errors
     average = errors.only_counted(errors.paths.average, jnp.inf)[..., :3]
-    best = average.argmin(axis=-1)
-    return errors.per_agent(take_along(average, best)), errors.per_agent(take_along(errors.paths.final, best))
+    best = index_of_least(average)
+    return errors.per_agent(at_mode(average, best)), errors.per_agent(at_mode(errors.paths.final, best))

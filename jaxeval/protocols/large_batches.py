@@ -4,6 +4,7 @@ Beyond about 32 MB, a CPU program's temporaries are fresh pages from the system 
 takes longer than the arithmetic.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxeval.metrics.inputs import as_mask
+from jaxeval.metrics.masked import unsigned
 from jaxeval.protocols.selection import Inputs
 from jaxeval.protocols.tally import Tally
 
@@ -21,16 +23,20 @@ Groups = dict[str, Array]
 
 def in_blocks(tally: Callable[[Inputs, Groups], Tally], inputs: Inputs, groups: Groups) -> Tally:
     """`tally(inputs, groups)`, in as many parts as suit the batch."""
-    scenes, blocks = len(inputs.pred), _block_count(inputs.pred)
-    if blocks == 1:
+    if (blocks := _block_count(inputs.pred)) == 1:
         return tally(inputs, groups)
+    return lax.platform_dependent(
+        inputs, groups, cpu=functools.partial(_by_block, tally, blocks), default=tally
+    )
+
+
+def _by_block(tally: Callable[[Inputs, Groups], Tally], blocks: int, inputs: Inputs, groups: Groups) -> Tally:
+    scenes = len(inputs.pred)
     size = math.ceil(scenes / blocks)
 
     def one_block(block: Array) -> Tally:
         start = jnp.minimum(block * size, scenes - size)  # the last may overlap the one before it
-        part, labels = jax.tree.map(
-            lambda array: lax.dynamic_slice_in_dim(array, start, size), (inputs, groups)
-        )
+        part, labels = jax.tree.map(lambda array: _rows(array, start, size), (inputs, groups))
         valid = as_mask(part.valid, part.target.shape[:-1])
         unseen = start + lax.broadcasted_iota(jnp.int32, valid.shape, 0) >= block * size
         return tally(part._replace(valid=valid & unseen), labels)
@@ -40,11 +46,21 @@ def in_blocks(tally: Callable[[Inputs, Groups], Tally], inputs: Inputs, groups: 
     return lax.scan(lambda total, part: (total.merge(part), None), nothing, parts)[0]
 
 
+def _rows(array: Array, start: Array, size: int) -> Array:
+    """Cut from the flat array, so that a kernel which reads it flat still sees that it is contiguous."""
+    if array.size >= 2**31:  # beyond a flat index
+        return lax.dynamic_slice_in_dim(array, start, size)
+    row = math.prod(array.shape[1:])
+    return lax.dynamic_slice_in_dim(array.ravel(), unsigned(start * row), size * row).reshape(
+        size, *array.shape[1:]
+    )
+
+
 def _block_count(pred: Array) -> int:
     *agents, modes, _, _ = pred.shape
     temporaries = math.prod(agents) * (16 * modes + 64)  # bytes, roughly
     # Slicing an axis that may be spread over devices would gather it.
     may_be_sharded = jax.device_count() > 1 or any(jax.typeof(pred).sharding.spec)
-    if len(agents) < 2 or temporaries < LARGE_BYTES or may_be_sharded or jax.default_backend() != "cpu":
+    if len(agents) < 2 or temporaries < LARGE_BYTES or may_be_sharded:
         return 1
     return min(agents[0], math.ceil(temporaries / BLOCK_BYTES))

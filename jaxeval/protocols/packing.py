@@ -18,7 +18,7 @@ NUMBERING_RULE = (
 
 
 class _Numbering(NamedTuple):
-    index: Array
+    rank: Array
     row: Array
     misnumbered: Array
 

@@ -10,7 +10,7 @@ from jaxeval.metrics.collision import path_collision
 from jaxeval.metrics.heading import heading_error
 from jaxeval.metrics.likelihood import kde_log_density, mixture_nll
 from jaxeval.metrics.masked import Masked, take_along
-from jaxeval.metrics.reduction import count_and_last
+from jaxeval.metrics.reduction import reduced_distances
 from jaxeval.protocols.measures import Metric, measure
 from jaxeval.protocols.selection import Errors, Top
 
@@ -73,9 +73,9 @@ def heading(top: Top) -> tuple[Masked | Array, ...]:
         headings=None if inputs.headings is None else take_along(inputs.headings, top.best_mode, -2),
         target_headings=inputs.target_headings,
     )
-    steps, last = count_and_last(by_step.valid)
-    final = Masked(take_along(by_step.value, last), steps > 0)
-    return errors.marked(by_step.mean_over(-1)), errors.marked(final), errors.paths.steps - steps
+    own = reduced_distances(by_step.value[..., None, :], by_step.valid, peak=False)
+    mean, final = (Masked(angle[..., 0], own.steps > 0) for angle in (own.average, own.final))
+    return errors.marked(mean), errors.marked(final), errors.paths.steps - own.steps
 
 
 def _mode_valid(errors: Errors) -> Array | None:

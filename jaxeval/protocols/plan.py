@@ -218,7 +218,7 @@ def _with_shared_worlds(rules: Rules, inputs: Inputs) -> tuple[Inputs, dict[str,
     if not isinstance(inputs.scenes, Packed):
         return inputs._replace(**{name: array[..., None, :] for name, array in own.items()}), {}
     scored = inputs.valid.any(axis=-1)
-    shared = inputs._replace(**{name: inputs.scenes.first(array, scored) for name, array in own.items()})
+    shared = inputs.with_arrays({name: inputs.scenes.first(array, scored) for name, array in own.items()})
     differs = jnp.zeros(inputs.pred.shape[:2], bool)
     if inputs.probs is not None and shared.probs is not None:
         mine, first = widen(inputs.probs), widen(shared.probs)

@@ -18,6 +18,7 @@ from jaxeval.metrics.masked import Masked, take_along
 from jaxeval.metrics.off_road import Area, off_road
 from jaxeval.metrics.packed_collision import packed_collisions
 from jaxeval.metrics.reduction import fused_sum
+from jaxeval.metrics.unrolled import any_of
 
 
 class Scenes(abc.ABC):
@@ -55,7 +56,7 @@ class Scenes(abc.ABC):
 
     @abc.abstractmethod
     def counted_once(self, members: Array, scored: Array) -> Array:
-        """Which entries of a `reported` metric stand for the scenes with a scored agent among `members`."""
+        """True for one agent of each scene that has a scored agent among `members [rows, ..., A]`."""
 
     def mean(self, values: Array, counted: Array) -> Masked:
         """The mean of `values [..., A, K]` over the scene's agents that are `counted [..., A, K or 1]`."""
@@ -69,7 +70,7 @@ class Padded(Scenes):
     """The axis before the modes holds a scene's agents."""
 
     def any(self, flags: Array) -> Array:
-        return flags.any(axis=-1, keepdims=True)
+        return any_of(flags)[..., None]
 
     def sum(self, values: Array) -> Array:
         return fused_sum(values, -2)[..., None, :]
@@ -95,7 +96,7 @@ class Padded(Scenes):
         return Masked(metric.value.squeeze(-1), metric.valid.squeeze(-1))
 
     def counted_once(self, members: Array, scored: Array) -> Array:
-        return (members & scored).any(axis=-1)
+        return self.any(members & scored) & (jnp.arange(scored.shape[-1]) == 0)
 
 
 @jax.tree_util.register_dataclass

@@ -4,6 +4,7 @@ Each is computed on first use, so a protocol pays only for what its metrics read
 """
 
 import dataclasses
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,16 +13,21 @@ from jax import Array, lax
 
 from jaxeval.errors import InputError
 from jaxeval.limits import BFLOAT16_SUM_TOLERANCE, tolerance_of_bits
-from jaxeval.metrics.distance import distance, widen
-from jaxeval.metrics.masked import Masked, shares, take_along, take_path, unsigned
+from jaxeval.metrics.distance import widen
+from jaxeval.metrics.fusion import stored
+from jaxeval.metrics.masked import Masked, at_mode, shares, take_path, unsigned
 from jaxeval.metrics.off_road import Area
 from jaxeval.metrics.precision import too_coarse
 from jaxeval.metrics.ranking import largest
-from jaxeval.metrics.reduction import PathErrors, path_errors, reduce_together
+from jaxeval.metrics.reduction import (
+    PathErrors,
+    path_errors,
+    reduced_distances,
+    step_distances,
+)
+from jaxeval.metrics.unrolled import any_of, folded, index_of_least, least
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.scenes import Padded, Scenes
-
-_once = lax.optimization_barrier  # or XLA repeats the work in the kernel of every metric
 
 
 class Inputs(NamedTuple):
@@ -39,6 +45,9 @@ class Inputs(NamedTuple):
     scales: Array | None = None
     drivable: Area | None = None
     scenes: Scenes = Padded()
+
+    def with_arrays(self, arrays: Mapping[str, Array | None]) -> "Inputs":
+        return type(self)(**self._asdict() | dict(arrays))
 
     def first(self, steps: int) -> "Inputs":
         """The first steps alone."""
@@ -61,10 +70,17 @@ class Errors:
     whole: "Errors | None" = None
 
     @cached_property
+    def distances(self) -> Array:
+        """The first mode's."""
+        return step_distances(self.inputs.pred[..., 0, :, :], self.inputs.target, self.inputs.valid)
+
+    @cached_property
     def paths(self) -> PathErrors:
-        return path_errors(
-            self.inputs.pred, self.inputs.target, self.inputs.valid, self.rules.miss_rule == "peak"
-        )
+        pred, target, valid = self.inputs.pred, self.inputs.target, self.inputs.valid
+        peak = self.rules.miss_rule == "peak"
+        if pred.shape[-3] == 1 and self.rules.by_step:  # which reads the same distances
+            return reduced_distances(self.distances[..., None, :], valid, peak)
+        return path_errors(pred, target, valid, peak)
 
     @cached_property
     def scored(self) -> Array:
@@ -104,28 +120,27 @@ class Errors:
     @cached_property
     def non_finite(self) -> Array:
         """An agent with no mode at all has no finite forecast either."""
-        return (self.counted & ~(self.paths.total < jnp.inf)).any(axis=-1) | ~self.counted.any(axis=-1)
+        return any_of(self.counted & ~(self.paths.total < jnp.inf)) | ~any_of(self.counted)
 
     @cached_property
     def invalid_probs(self) -> Array:
         if self.inputs.probs is None or self.probs is None:
             return jnp.zeros_like(self.scored)
         if self.rules.probabilities == "scores":
-            sound = jnp.isfinite(self.probs).all(axis=-1)
+            sound = ~any_of(~jnp.isfinite(self.probs))
         else:
             probs = lax.stop_gradient(self.probs).astype(jnp.float32)
             in_range = (probs >= 0) & (probs <= 1 + BFLOAT16_SUM_TOLERANCE)
-            total, bits = reduce_together(
-                (jnp.where(in_range, probs, -jnp.inf), lax.add), (probs.view(jnp.int32), lax.bitwise_or)
-            )
+            total = folded(jnp.where(in_range, probs, -jnp.inf), lax.add)
+            bits = folded(probs.view(jnp.int32), lax.bitwise_or)
             slack = tolerance_of_bits(bits)  # type: ignore[arg-type]
             sound = jnp.abs(total - 1) < slack if self.rules.probabilities == "normalised" else total > 0
-        return _once(self.scored & ~sound & self.counted.any(axis=-1))
+        return self.scored & ~sound & any_of(self.counted)
 
     @cached_property
     def coarse(self) -> Array:
-        smallest = self.only_counted(self.paths.average, jnp.inf).min(axis=-1)
-        return _once(too_coarse(self.inputs.pred, self.inputs.target, self.inputs.valid, smallest))
+        smallest = least(self.only_counted(self.paths.average, jnp.inf))
+        return too_coarse(self.inputs.pred, self.inputs.target, self.inputs.valid, smallest)
 
     @cached_property
     def broken(self) -> Array:
@@ -187,6 +202,8 @@ class Top:
     def keep(self, per_mode: Array) -> Array:
         if self.order is None:
             return per_mode[..., : self.k]
+        if self.k == 1:
+            return at_mode(per_mode, self.order[..., 0])[..., None]
         return jnp.take_along_axis(per_mode, unsigned(self.order), -1, mode="promise_in_bounds")
 
     def _error(self, per_mode: Array) -> Array:
@@ -229,17 +246,17 @@ class Top:
 
     @cached_property
     def best_world(self) -> Array:
-        return self.world_fde.argmin(axis=-1)
+        return index_of_least(self.world_fde)
 
     @cached_property
     def best(self) -> Array:
         """`[..., A]` the kept mode with the smallest FDE: the agent's own, or its scene's if joint."""
         if self.errors.rules.joint:
             return jnp.broadcast_to(self.best_world, self.errors.scored.shape)
-        return self.fde.argmin(axis=-1)
+        return index_of_least(self.fde)
 
     def at_best(self, kept: Array) -> Array:
-        return kept[..., 0] if kept.shape[-1] == 1 else take_along(kept, self.best)
+        return at_mode(kept, self.best)
 
     @cached_property
     def best_mode(self) -> Array:
@@ -251,9 +268,16 @@ class Top:
         pred = self.errors.inputs.pred
         if pred.shape[-3] == 1:
             return pred[..., 0, :, :]
-        return lax.optimization_barrier(take_path(pred, self.best_mode))  # a fused gather is slower
+        return lax.optimization_barrier(take_path(pred, stored(self.best_mode)))  # a fused gather is slower
+
+    @cached_property
+    def best_distances(self) -> Array:
+        inputs = self.errors.inputs
+        if inputs.pred.shape[-3] == 1:
+            return self.errors.distances
+        return step_distances(self.best_path, inputs.target, inputs.valid)
 
     @cached_property
     def by_step(self) -> Masked:
-        distances = distance(self.best_path, self.errors.inputs.target)
+        distances = self.best_distances
         return Masked.where(self.errors.valid, jnp.where(self.errors.broken[..., None], jnp.nan, distances))

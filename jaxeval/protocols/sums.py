@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxeval.metrics.fusion import as_bits, reduce_together
+
 _EXPONENT = 0x7F800000  # a float32's bits
 _LOW_BITS = 16  # leaves room to add the low words of 32,768 devices, and counts to 2**47
 
@@ -19,20 +21,24 @@ class Sum(NamedTuple):
     high: Array
     low: Array
 
-    @staticmethod
-    def split(values: Array, axes: tuple[int, ...]) -> Array:
-        """Two parts of each value, along a new first axis, such that the first sum exactly over `axes`.
+    @classmethod
+    def over(cls, values: Array, members: Array, counted: Array) -> tuple["Sum", Array]:
+        """The sums of `values [entries, N]` over `members [rows, entries, N]`, and how many are `counted`.
 
-        They lie on a grid as coarse as the rounding of the total, so a batch's size and order, and how
-        XLA groups the additions, touch only the small second parts.
+        Each value is split into whole steps of a grid as coarse as the rounding of the total, which add
+        exactly, and a small rest. Only that feels a batch's size and order, and how XLA groups additions.
         """
-        size = lax.stop_gradient(jnp.where(jnp.isfinite(values), jnp.abs(values), 0).sum(axes, keepdims=True))
-        power_of_two = lax.bitcast_convert_type(
-            lax.bitcast_convert_type(size, jnp.int32) & _EXPONENT, jnp.float32
+        values = jnp.where(members, values, 0)
+        size, count = reduce_together(
+            (jnp.where(jnp.isfinite(values), jnp.abs(values), 0), lax.add),
+            ((members & counted).astype(jnp.int32), lax.add),
         )
+        power_of_two = lax.bitcast_convert_type(as_bits(size) & _EXPONENT, jnp.float32)
         grid = jnp.clip(power_of_two, 2.0**-60, 2.0**126) * 2.0**-21
-        coarse = jnp.rint(values / grid) * grid
-        return jnp.stack([coarse, values - coarse])
+        steps = jnp.rint(values / grid[..., None])
+        rests = values - steps * grid[..., None]
+        whole, rest = lax.platform_dependent(steps, rests, cpu=_sums_on_cpu, default=_sums)
+        return cls.of(whole * grid, rest), count
 
     @classmethod
     def of(cls, coarse: Array, fine: Array) -> "Sum":
@@ -62,6 +68,16 @@ class Count(NamedTuple):
 
     def total(self) -> np.ndarray:
         return (np.asarray(self.high, np.int64) << _LOW_BITS) + np.asarray(self.low, np.int64)
+
+
+def _sums(steps: Array, rests: Array) -> tuple[Array, Array]:
+    return steps.sum(axis=-1), rests.sum(axis=-1)
+
+
+def _sums_on_cpu(steps: Array, rests: Array) -> tuple[Array, Array]:
+    """In one loop, which XLA vectorises only if it has a single sum of floats."""
+    whole, rest = reduce_together((steps.astype(jnp.int32), lax.add), (rests, lax.add))
+    return whole.astype(jnp.float32), rest
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:

@@ -4,23 +4,24 @@ import dataclasses
 import functools
 import sys
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, replacing
+from jaxeval.metrics.fusion import stored
 from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import Masked
-from jaxeval.metrics.reduction import reduce_together
 from jaxeval.protocols import saved
 from jaxeval.protocols.packing import NUMBERING_RULE
 from jaxeval.protocols.scenes import Padded, Scenes
 from jaxeval.protocols.sums import Count, Sum
+from jaxeval.protocols.totals import totals
 from jaxeval.results.report import ALL, Column, Members, Report, Row
 
 NON_FINITE = "non_finite_agents"
@@ -34,7 +35,8 @@ OWN_WORLDS = "agents_with_worlds_of_their_own"
 # A kernel cannot raise, so it counts these faults and the report refuses them.
 REFUSALS = {
     COARSE: "are so far from the origin that float32, or a narrower type, cannot show their errors: "
-    "keep positions in float64 and call jaxeval.recentre before jit or a cast narrows them",
+    "keep positions in float64 and call jaxeval.recentre before jit or a cast narrows them, "
+    "with scene= if the agents are packed",
     INVALID_SCALES: "have scales that are not positive and finite: apply exp or softplus to raw outputs",
     MISNUMBERED: f"have a scene number that is out of place: {NUMBERING_RULE}",
     CROWDED: "are in scenes too large for the search for collisions: give a larger max_agents",
@@ -131,27 +133,17 @@ class Tally:
         labelled = [jnp.ones_like(measured.scored)[None]]
         for name, labels in layout.slices:
             labelled.append(groups[name] == np.arange(len(labels)).reshape(-1, *[1] * groups[name].ndim))
-        in_row = jnp.concatenate(labelled)
-        scored = measured.scored
-        scene_rows = measured.scenes.counted_once(in_row, scored)
-        members = {"agents": in_row, "scenes": scene_rows}
-
-        metrics = [
-            (_summand(column, measured.metrics[column.key]), members[column.over])
-            for column in layout.columns
-        ]
-        flags = [(metric.valid, rows) for metric, rows in metrics] + [
-            (scene_rows[0], scene_rows),
-            (scored, in_row),
-        ]
-        flags += [(measured.counters[name], in_row) for name in layout.counters]
-        count = _totals(flags, lambda stack: stack.astype(jnp.int32))
-        total = _totals([(metric.value, rows) for metric, rows in metrics], _in_two_parts)
-        if measured.by_step is not None:
-            curve, steps = _curve(measured.by_step, in_row)
-            total = jnp.concatenate([total, curve], axis=-1)
-            count = jnp.concatenate([count[:, : len(metrics)], steps, count[:, len(metrics) :]], axis=1)
-        return cls(Sum.of(*total), Count.of(count), layout)
+        in_row, scenes, scored = jnp.concatenate(labelled), measured.scenes, measured.scored
+        means = [_summand(column, measured) for column in layout.columns]
+        sums, counts = totals(
+            means,
+            measured.by_step,
+            [scored, *(measured.counters[name] for name in layout.counters)],
+            agent_rows=in_row,
+            scene_rows=scenes.counted_once(in_row, scored),
+            over_scenes=[column.over == "scenes" for column in layout.columns],
+        )
+        return cls(sums, Count.of(counts), layout)
 
     def merge(self, other: "Tally") -> "Tally":
         """The tally of both. Raises unless they come from the same protocol, modes and steps."""
@@ -232,7 +224,7 @@ class Tally:
     def save(self, path: StrPath) -> None:
         """Writes an .npz file that `restore` reads. Any pytree checkpointer works too."""
         with replacing(path) as temporary, temporary.open("wb") as file:
-            np.savez(file, allow_pickle=False, **_stored(self))
+            np.savez(file, allow_pickle=False, **_state(self))
 
     def restore(self, path: StrPath) -> "Tally":
         """The saved tally, which must be of this one's kind: `protocol.empty(...).restore(path)`."""
@@ -244,7 +236,7 @@ class Tally:
         return _restored(self, state, str(path))
 
 
-def _stored(tally: Tally) -> saved.State:
+def _state(tally: Tally) -> saved.State:
     return saved.state_of(tally.sums, tally.counts, tally.layout.describe(), tally.layout.counters)
 
 
@@ -256,44 +248,17 @@ def _restored(template: Tally, state: saved.State, source: str = "the checkpoint
 
 @functools.cache
 def _register_with_flax() -> None:
-    sys.modules["flax.serialization"].register_serialization_state(Tally, _stored, _restored)
+    sys.modules["flax.serialization"].register_serialization_state(Tally, _state, _restored)
 
 
 @jax.jit
 def _merge(left: Tally, right: Tally) -> Tally:
-    return Tally(left.sums.plus(right.sums), left.counts.plus(right.counts), left.layout)
+    return Tally(stored(left.sums.plus(right.sums)), stored(left.counts.plus(right.counts)), left.layout)
 
 
-def _summand(column: Column, metric: Masked) -> Masked:
+def _summand(column: Column, measured: Measurements) -> Masked:
+    """A column's value for each agent."""
+    metric, agents = measured.metrics[column.key], measured.scored.shape
+    if metric.value.ndim < len(agents):
+        metric = jax.tree.map(lambda array: jnp.broadcast_to(array[..., None], agents), metric)
     return Masked(metric.value**2, metric.valid) if column.is_root_mean_square else metric
-
-
-def _totals(entries: list[tuple[Array, Array]], convert: Callable[[Array], Array]) -> Array:
-    """`[..., rows, entries]`: each entry's `values [*items]`, summed over its `members [rows, *items]`.
-
-    Entries are stacked, and each distinct array once, since every separate sum is a kernel to compile.
-    """
-    sums: dict[tuple[int, int], Array] = {}
-    for members in {id(members): members for _, members in entries}.values():
-        distinct = {(id(values), id(rows)): values for values, rows in entries if rows is members}
-        stack = jnp.expand_dims(convert(jnp.stack(list(distinct.values()))), -members.ndim)
-        stack = jnp.where(members, stack, 0)
-        summed = stack.sum(tuple(range(1 - members.ndim, 0)), dtype=stack.dtype)
-        sums |= zip(distinct, jnp.unstack(summed, axis=-2), strict=True)
-    return jnp.stack([sums[id(values), id(rows)] for values, rows in entries], axis=-1)
-
-
-def _in_two_parts(stack: Array) -> Array:
-    return Sum.split(stack.astype(jnp.float32), tuple(range(1, stack.ndim)))
-
-
-def _curve(by_step: Masked, members: Array) -> tuple[Array, Array]:
-    """Each step's sum in two parts, `[2, rows, T]`, and its count, `[rows, T]`."""
-    read = members[..., None] & by_step.valid
-    per_scene = reduce_together(
-        (jnp.where(read, by_step.value, 0).astype(jnp.float32), lax.add),
-        (read.astype(jnp.int32), lax.add),
-        axis=-2,
-    )
-    scenes = tuple(range(1 - members.ndim, -1))
-    return Sum.split(per_scene[0], scenes).sum(scenes), per_scene[1].sum(scenes, dtype=jnp.int32)

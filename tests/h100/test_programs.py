@@ -20,10 +20,10 @@ pytestmark = pytest.mark.skipif(not can_compile(), reason="needs the packages in
 PROGRAMS = {program.name: program for program in programs()}
 TALLIES = [name for name in PROGRAMS if " tally" in name]
 MOST_KERNELS = {
-    "eth_ucy tally, K=20": 33,
-    "eth_ucy tally, K=1": 24,
-    "av2 tally, K=6": 18,
-    "av2_multi_agent tally, K=6": 31,
+    "eth_ucy tally, K=20": 22,
+    "eth_ucy tally, K=1": 14,
+    "av2 tally, K=6": 15,
+    "av2_multi_agent tally, K=6": 25,
 }
 # Over the size of the inputs, by a word in the program's name. The first that fits holds.
 MOST_TEMPORARIES = {"KDE and collisions": 3, "kde": 2, "K=50": 2, "collision": 1.1, "": 0.5}
@@ -91,9 +91,9 @@ def test_the_exact_sums_survive(name):
 def test_sums_that_were_simplified_would_be_seen(monkeypatch):
     def graph():
         def add(total, values):
-            return total.plus(sums.Sum.of(*sums.Sum.split(values, (0,)).sum(axis=1)))
+            return total.plus(sums.Sum.over(values, values[None] > 0, values > 1)[0])
 
-        return Graph(compile_for_h100(add, [sums.Sum(floats(3), floats(3)), floats(99, 3)]).text)
+        return Graph(compile_for_h100(add, [sums.Sum(floats(1, 3), floats(1, 3)), floats(3, 99)]).text)
 
     whole = graph()
     assert (whole.roundings_to_a_grid(), whole.two_sums()) == (1, 3)
