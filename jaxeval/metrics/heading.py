@@ -15,6 +15,7 @@ from jaxeval.metrics.fusion import stored
 from jaxeval.metrics.inputs import as_array, as_mask, check_shape, checked_paths, narrowed
 from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.precision import unless_coarse
+from jaxeval.metrics.sharding import by_first_axis
 
 Angles = Float[ArrayLike, "*batch T"]
 
@@ -88,6 +89,9 @@ def _heading_error(
     target_headings: Array | None,
     min_step: Array,
 ) -> Masked:
+    pred, target, valid, last_position, headings, target_headings = by_first_axis(
+        (pred, target, valid, last_position, headings, target_headings)
+    )
     scored = as_mask(valid, target.shape[:-1])
     recorded = None if headings is None else target_headings
     valid = scored.ravel()  # all steps end to end, which makes one long loop
@@ -133,7 +137,9 @@ def _degrees_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tup
 def _steps(path: Array, start: Array) -> tuple[Array, Array]:
     rows = widen(path).reshape(*path.shape[:-2], 2 * path.shape[-2])  # flat rows are faster to copy
     before = jnp.concatenate([widen(start), rows[..., :-2]], axis=-1)
-    after, before = (points.reshape(path.size // 2, 2) for points in (rows, before))
+    after, before = (
+        points.reshape(path.size // 2, 2) for points in (widen(path), before.reshape(path.shape))
+    )
     return after[:, 0] - before[:, 0], after[:, 1] - before[:, 1]
 
 

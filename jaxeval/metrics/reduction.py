@@ -56,6 +56,11 @@ def _as_word(valid: Array) -> Array:
     return in_one_loop(valid.astype(jnp.int32) << step, lax.bitwise_or, -1)
 
 
+def _through_word(valid: Array) -> Array:
+    step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
+    return _as_word(valid)[..., None] & (1 << step) != 0
+
+
 def any_step(flags: Array) -> Array:
     """`flags.any(axis=-1)`, in one vectorised loop with whatever computes the flags."""
     return in_one_loop(flags.astype(jnp.int32), lax.bitwise_or, -1) > 0
@@ -103,9 +108,8 @@ def _separate(pred: Array, target: Array, valid: Array, peak: bool) -> PathError
 
 def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
     read = valid
-    if valid.shape[-1] <= SHORT_HORIZON:
-        step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
-        read = _as_word(valid)[..., None] & (1 << step) != 0
+    if valid.shape[-1] <= SHORT_HORIZON:  # a GPU would store the distances if it read the word
+        read = lax.platform_dependent(valid, cpu=_through_word, default=lambda same: same)
     return reduced_distances(_distances(pred, target, read), valid, peak)
 
 

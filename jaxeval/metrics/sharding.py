@@ -22,3 +22,16 @@ def on_each_shard(kernel: Callable[..., Tree], arrays: tuple[Array, ...], *, ind
     spec = PartitionSpec(*tuple(sharding.spec)[:independent_axes])
     shared_alike = jax.sharding.reshard(arrays, NamedSharding(sharding.mesh, spec))
     return jax.shard_map(kernel, mesh=sharding.mesh, in_specs=spec, out_specs=spec)(*shared_alike)
+
+
+def by_first_axis(arrays: Tree) -> Tree:
+    """The arrays, sharded along their first axis at most, so that the others can be joined to it."""
+
+    def moved(array: Array) -> Array:
+        sharding = jax.typeof(array).sharding
+        first, others = tuple(sharding.spec)[:1], tuple(sharding.spec)[1:]
+        if all(axis is None for axis in others):
+            return array
+        return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec(*first)))
+
+    return jax.tree.map(moved, arrays)

@@ -12,7 +12,7 @@ _SHORT = 20
 
 
 def is_short(array: Array) -> bool:
-    return 0 < array.shape[-1] <= _SHORT
+    return 0 < array.shape[-1] <= _SHORT and not any(tuple(jax.typeof(array).sharding.spec)[array.ndim - 1 :])
 
 
 def entries(array: Array) -> list[Array]:

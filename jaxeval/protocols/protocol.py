@@ -19,6 +19,7 @@ from jaxeval.metrics.heading import Angles
 from jaxeval.metrics.inputs import as_mask, broadcasting, on_host
 from jaxeval.metrics.likelihood import Probs
 from jaxeval.metrics.off_road import Area
+from jaxeval.metrics.sharding import by_first_axis
 from jaxeval.protocols import plan
 from jaxeval.protocols.arguments import Labels, checked_groups, checked_inputs
 from jaxeval.protocols.large_batches import in_blocks
@@ -210,7 +211,7 @@ def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
         valid=as_mask(inputs.valid, inputs.target.shape[:-1]),
         **{name: mask.astype(bool) for name, mask in masks.items() if mask is not None},
     )
-    return plan.apply_rules(rules, inputs)
+    return plan.apply_rules(rules, by_first_axis(inputs))
 
 
 @functools.partial(jax.jit, static_argnums=0)

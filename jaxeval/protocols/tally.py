@@ -17,6 +17,7 @@ from jaxeval.files import StrPath, replacing
 from jaxeval.metrics.fusion import stored
 from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import Masked
+from jaxeval.metrics.sharding import by_first_axis
 from jaxeval.protocols import saved
 from jaxeval.protocols.packing import NUMBERING_RULE
 from jaxeval.protocols.scenes import Padded, Scenes
@@ -130,6 +131,7 @@ class Tally:
     @broadcasting
     def of(cls, layout: TallyLayout, measured: Measurements, groups: Mapping[str, Array]) -> "Tally":
         """Adds up one batch. A scene counts, whole, in each slice that has one of its scored agents."""
+        groups = by_first_axis(dict(groups))
         labelled = [jnp.ones_like(measured.scored)[None]]
         for name, labels in layout.slices:
             labelled.append(groups[name] == np.arange(len(labels)).reshape(-1, *[1] * groups[name].ndim))
