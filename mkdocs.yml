@@ -54,6 +54,7 @@ nav:
   - Training:
       - training.md
       - losses.md
+      - pytorch.md
       - prepared-data.md
       - maps.md
       - models.md
@@ -75,5 +76,7 @@ nav:
       - reference/extending.md
   - The project:
       - performance.md
+      - accelerators.md
+      - compiled-code.md
       - architecture.md
       - CHANGELOG.md

@@ -15,6 +15,7 @@ _ARRAYS = list(inspect.signature(Protocol.tally).parameters)[1:]
 
 
 def tally_outputs(protocol: Protocol, outputs: Mapping[str, Any]) -> Tally:
+    """The tally of a model's outputs, which are named as the arguments of `Protocol.tally`."""
     return protocol.tally(**tally_arguments(outputs))
 
 

@@ -7,7 +7,7 @@ an accelerator would stop for the host at every turn.
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,17 @@ from jaxeval.metrics.masked import unsigned
 Tree = TypeVar("Tree")
 
 _WORD = 32
+
+
+class _Bits(NamedTuple):
+    """A mask as words of bits, with the running count of its True entries before and after each word.
+
+    That count is far cheaper than `nonzero` over the entries.
+    """
+
+    words: Array
+    starts: Array
+    ends: Array
 
 
 def block_size(item_size: int, budget: int) -> int:
@@ -37,18 +48,12 @@ def fold_chosen(step: Callable[[Tree, Array], Tree], state: Tree, chosen: Array,
     if chosen.size == 0:
         return state
     size = min(size, chosen.size)
-    # A running count over words of bits is far cheaper than `nonzero` over the entries.
-    bits = jnp.pad(chosen.ravel(), (0, -chosen.size % _WORD)).reshape(-1, _WORD).astype(jnp.uint32)
-    words = (bits << jnp.arange(_WORD, dtype=jnp.uint32)).sum(axis=1, dtype=jnp.uint32)
-    counts = lax.population_count(words).astype(jnp.int32)
-    ends = jnp.cumsum(counts)
+    bits = _as_bits(chosen.ravel())
 
     def turn(block: Array, state: Tree) -> Tree:
-        rank = jnp.minimum(block * size + jnp.arange(size, dtype=jnp.int32), ends[-1] - 1)
-        word = jnp.searchsorted(ends, rank, side="right")
-        return step(state, word * _WORD + _set_bit(rows(words, word), rank - rows(ends - counts, word)))
+        return step(state, _indices(bits, block, size))
 
-    return lax.fori_loop(0, -(-ends[-1] // size), turn, state)
+    return lax.fori_loop(0, -(-bits.ends[-1] // size), turn, state)
 
 
 def map_chosen(kernel: Callable[..., Tree], arrays: tuple[Array, ...], chosen: Array, size: int) -> Tree:
@@ -69,6 +74,24 @@ def map_chosen(kernel: Callable[..., Tree], arrays: tuple[Array, ...], chosen: A
     return fold_chosen(step, empty, chosen, size)
 
 
+# These are jitted so that loops over the same agents trace and lower them once.
+@jax.jit
+def _as_bits(chosen: Array) -> _Bits:
+    bits = jnp.pad(chosen, (0, -chosen.size % _WORD)).reshape(-1, _WORD).astype(jnp.uint32)
+    words = (bits << jnp.arange(_WORD, dtype=jnp.uint32)).sum(axis=1, dtype=jnp.uint32)
+    counts = lax.population_count(words).astype(jnp.int32)
+    ends = jnp.cumsum(counts)
+    return _Bits(words, ends - counts, ends)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _indices(bits: _Bits, block: Array, size: int) -> Array:
+    rank = jnp.minimum(block * size + jnp.arange(size, dtype=jnp.int32), bits.ends[-1] - 1)
+    word = jnp.searchsorted(bits.ends, rank, side="right")
+    return word * _WORD + _set_bit(rows(bits.words, word), rank - rows(bits.starts, word))
+
+
+@jax.jit
 def _set_bit(words: Array, rank: Array) -> Array:
     """The position of each word's set bit number `rank`, from 0, by bisection."""
     position = jnp.zeros_like(words)
