@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 from jax.experimental import topologies
@@ -38,7 +39,7 @@ _SOFTWARE = (
     "runtime_version { major: 12 minor: 8 } dnn_version_info { major: 9 minor: 7 }"
 )
 # Both would ask the card: one to time kernels, and the other for the size of a sort's scratch space.
-_WITHOUT_A_CARD = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_cub_radix_sort": False}
+_WITHOUT_A_CARD: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_cub_radix_sort": False}
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\((.*?)\)(.*)$", re.MULTILINE)
@@ -104,7 +105,7 @@ def compile_for_h100(function: Callable[..., object], arguments: Sequence[object
     """Only the shapes and types of the `arguments` matter."""
     sharding = _sharding()
     shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments)
-    executable = jax.jit(function).lower(*shapes).compile(dict(_WITHOUT_A_CARD))
+    executable = jax.jit(function).lower(*shapes).compile(_WITHOUT_A_CARD)
     text, memory = executable.as_text(), executable.memory_analysis()
     assert text is not None and memory is not None
     kernels, launches, host_stops = _work(computations(text), "ENTRY")

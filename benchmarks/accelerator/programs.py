@@ -101,7 +101,7 @@ def _pairs() -> Iterator[Program]:
 
 
 def _polygons(edges: int = 512) -> jaxeval.Drivable:
-    return jaxeval.Drivable(_shaped(SCENES, edges, 2, 2), _shaped(SCENES, edges, dtype=bool))
+    return jaxeval.Drivable._make([_shaped(SCENES, edges, 2, 2), _shaped(SCENES, edges, dtype=bool)])
 
 
 def _maps() -> Iterator[Program]:
@@ -166,7 +166,9 @@ def _added_metrics() -> Iterator[Program]:
     forecast, eth_ucy = _forecast(agents, 20, 12), jaxeval.protocol("eth_ucy")
     with_pairs = eth_ucy.with_metrics("kde_nll", "collision_rate")
     yield _step("eth_ucy tally, KDE and collisions", with_pairs, forecast, {})
-    presets = [record.rules["metrics"] for record in registry.every(ProtocolRecord) if record.rules]
+    presets = [
+        jaxeval.protocol(record.name).metrics for record in registry.every(ProtocolRecord) if record.rules
+    ]
     rest = sorted(set(MEASURES).difference(*presets, with_pairs.metrics, ["off_road"]))
     others: dict[str, object] = {
         "probs": _shaped(*agents, 20),

@@ -147,7 +147,7 @@ def collection(
     steps: int,
     keys: Sequence[str] | None = None,
     prefix: str | None = None,
-    **options: object,
+    **options: Any,
 ) -> "MetricCollection":
     """A `TallyMetric` for each of `keys`, or for each mean, as Lightning's `log_dict` takes them.
 

@@ -63,36 +63,39 @@ def _extent(values: Array) -> tuple[Array, Array]:
     )
 
 
-def _winding(x: Array, y: Array, run: Array) -> Array:
-    """What the edges `run [N, 4, edges]` add to the winding numbers of points `[N, P]`; inf on an edge."""
-    x0, y0, x1, y1 = (run[:, part] for part in range(4))
+def _lines(edges: Array) -> Array:
+    """`[7, N, E]` what `_crossing` reads of each of `edges [N, 4, E]`."""
+    x0, y0, x1, y1 = (edges[:, part] for part in range(4))
     # Every edge is taken from its lower end, so the two sides of a seam cancel exactly.
     rises = y0 < y1
     left, bottom, top = jnp.where(rises, x0, x1), jnp.minimum(y0, y1), jnp.maximum(y0, y1)
     dx, dy = jnp.where(rises, x1, x0) - left, top - bottom
     length = jnp.sqrt(dx * dx + dy * dy)
-    sign = jnp.where(rises, 1, -1).astype(x.dtype)
-    lines = lax.optimization_barrier(jnp.stack([left, bottom, top, dx / length, dy / length, length, sign]))
+    sign = jnp.where(rises, 1, -1).astype(length.dtype)
+    return lax.optimization_barrier(jnp.stack([left, bottom, top, dx / length, dy / length, length, sign]))
 
-    def one_edge(edge: int) -> Array:
-        left, bottom, top, cos, sin, length, sign = lines[:, :, edge, None]
-        u, v = x - left, y - bottom
-        across, along = cos * v - sin * u, cos * u + sin * v
-        touches = (
-            (jnp.abs(across) <= EDGE_WIDTH_M) & (along >= -EDGE_WIDTH_M) & (along <= length + EDGE_WIDTH_M)
-        )
-        return jnp.where(touches, jnp.inf, jnp.where((y >= bottom) & (y < top) & (across > 0), sign, 0))
 
-    return functools.reduce(operator.add, map(one_edge, range(run.shape[-1])))
+def _crossing(x: Array, y: Array, line: Array) -> Array:
+    """What an edge adds to a point's winding number; inf if the point is on it."""
+    left, bottom, top, cos, sin, length, sign = line
+    u, v = x - left, y - bottom
+    across, along = cos * v - sin * u, cos * u + sin * v
+    touches = (jnp.abs(across) <= EDGE_WIDTH_M) & (along >= -EDGE_WIDTH_M) & (along <= length + EDGE_WIDTH_M)
+    crosses = (y >= bottom) & (y < top) & (across > 0)
+    return jnp.where(touches, jnp.inf, jnp.where(crosses, sign, 0)).astype(x.dtype)
+
+
+def _winding(x: Array, y: Array, run: Array) -> Array:
+    """What the few edges `run [N, 4, edges]` add to the winding numbers of points `[N, P]`."""
+    lines = _lines(run)
+    crossings = (_crossing(x, y, lines[:, :, edge, None]) for edge in range(run.shape[-1]))
+    return functools.reduce(operator.add, crossings)
 
 
 def winding_by_all_runs(x: Array, y: Array, runs: Runs) -> Array:
-    """For points `[S, P]`, in a loop whose length is known beforehand, as an accelerator needs."""
-
-    def add(run: Array, total: Array) -> Array:
-        return total + _winding(x, y, Runs(runs.edges[:, run], runs.valid[:, run]).coordinates())
-
-    return lax.fori_loop(0, runs.valid.shape[1], add, jnp.zeros_like(x))
+    """For points `[S, P]`, as one reduction over the edges, which an accelerator fuses."""
+    lines = _lines(runs.coordinates().swapaxes(1, 2).reshape(len(x), 4, -1))
+    return _crossing(x[..., None], y[..., None], lines[:, :, None]).sum(axis=-1)
 
 
 def winding_by_near_runs(x: Array, y: Array, scene: Array, runs: Runs, run_boxes: Array) -> Array:

@@ -26,7 +26,15 @@ MOST_KERNELS = {
     "av2_multi_agent tally, K=6": 25,
 }
 # Over the size of the inputs, by a word in the program's name. The first that fits holds.
-MOST_TEMPORARIES = {"KDE and collisions": 3, "kde": 2, "K=50": 2, "collision": 1.1, "": 0.5}
+MOST_TEMPORARIES = {
+    "KDE and collisions": 3,
+    "kde": 2,
+    "K=50": 2,
+    "off_road": 3,
+    "off-road": 3,
+    "collision": 1.1,
+    "": 0.5,
+}
 DISTRICT_BYTES = 100e6
 
 

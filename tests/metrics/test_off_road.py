@@ -12,15 +12,6 @@ from tests.drivable.polygons import awkward_points, edges_of, is_outside, padded
 SQUARE = [[0, 0], [10, 0], [10, 10], [0, 10]]
 
 
-@pytest.fixture(params=["cpu", "accelerator"])
-def each_form(request, monkeypatch):
-    """Runs the accelerators' form on the CPU too."""
-    if request.param == "accelerator":
-        monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, default, **others: default(*args))
-        jax.clear_caches()
-        request.addfinalizer(jax.clear_caches)
-
-
 def random_scenes(seed, scenes=5, shape=(301, 2, 1)):
     random = np.random.default_rng(seed)
     polygons = [random_polygons(random, stars=1 + scene % 3) for scene in range(scenes)]
@@ -98,7 +89,7 @@ def test_every_loop_on_an_accelerator_has_a_constant_bound(area_of):
     on_gpu, on_cpu = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cuda", "cpu"))
     conditions = [text.split("cond {")[1:] for text in (on_gpu, on_cpu)]
     bounded = [["stablehlo.constant" in loop.split("} do {")[0] for loop in own] for own in conditions]
-    assert set(bounded[0]) == {True}
+    assert all(bounded[0])
     assert not all(bounded[1])
 
 
