@@ -60,7 +60,6 @@ def test_a_reused_buffer_and_a_changed_input_do_no_harm(crowd):
     assert expected.extras["predictor"] == "compiled by JAX"
 
 
-@pytest.mark.may_skip  # torch is on one line of CI
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
 def test_torch_tensors_of_any_type_from_one_buffer(walkers, dtype):
     torch = pytest.importorskip("torch")
@@ -193,7 +192,6 @@ SAMPLERS = {
 }
 
 
-@pytest.mark.may_skip
 @pytest.mark.parametrize("kind", SAMPLERS)
 def test_a_sampler_draws_for_each_scene(walkers, kind):
     report = jaxeval.evaluate(SAMPLERS[kind](), walkers, per_agent=True)
