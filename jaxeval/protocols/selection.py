@@ -275,7 +275,8 @@ class Top:
         inputs = self.errors.inputs
         if inputs.pred.shape[-3] == 1:
             return self.errors.distances
-        return step_distances(self.best_path, inputs.target, inputs.valid)
+        path = stored(self.best_path.ravel()).reshape(self.best_path.shape)  # a flat loop gathers slowly
+        return step_distances(path, inputs.target, inputs.valid)
 
     @cached_property
     def by_step(self) -> Masked:
