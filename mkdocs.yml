@@ -79,4 +79,5 @@ nav:
       - accelerators.md
       - compiled-code.md
       - architecture.md
+      - CONTRIBUTING.md
       - CHANGELOG.md

@@ -20,10 +20,10 @@ def tally_outputs(protocol: Protocol, outputs: Mapping[str, Any]) -> Tally:
 
 
 def tally_arguments(outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """What `Protocol.tally` takes. Collections hand every output to every metric, so other names pass.
+    """The outputs that `Protocol.tally` takes. Others are ignored, as every metric is given every output.
 
-    That would let a mask under another name go unread, so `valid` has to be there, if only as None.
-    A `mask`, by which clu marks the real examples of a padded batch, applies as well.
+    A mask under another name would then go unread, so `valid` is required, though it may be None. A `mask`,
+    by which clu marks the real examples of a padded batch, applies as well.
     """
     if missing := [name for name in ("pred", "target", "valid") if name not in outputs]:
         raise InputError(f"the outputs have no {missing[0]}: they are {', '.join(outputs)}")

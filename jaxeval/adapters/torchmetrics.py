@@ -27,14 +27,14 @@ torchmetrics, torch = (require(name, extra="torchmetrics") for name in ("torchme
 
 
 class TallyMetric(torchmetrics.Metric):  # type: ignore[name-defined]
-    """All of a protocol's means as a dict, or the one under `key`.
+    """A protocol as a `torchmetrics.Metric`. It computes a dict of all the means, or the one under `key`.
 
     Args:
         protocol: A protocol, or its name.
-        modes: Of each forecast.
-        steps: Of each forecast.
+        modes: The forecasts' number of modes.
+        steps: Their number of steps.
         key: Any name in `Tally.scalars`, such as "minFDE_6" or "agents".
-        **options: Those of every `torchmetrics.Metric`, such as `process_group`.
+        **options: The options of every `torchmetrics.Metric`, such as `process_group`.
     """
 
     is_differentiable = False
@@ -58,12 +58,13 @@ class TallyMetric(torchmetrics.Metric):  # type: ignore[name-defined]
         self.add_state(self._state_name, torch.from_numpy(self._shares.to_row(empty)), dist_reduce_fx=merge)
 
     def update(self, pred: ArrayLike, target: ArrayLike, valid: ArrayLike | None, **outputs: Any) -> None:
-        """Adds a batch, as for `Protocol.tally`. Other names pass, so `valid` is needed, if only as None.
+        """Adds a batch, with the arguments of `Protocol.tally`. Other names are ignored.
 
         Args:
-            pred: `[S, A, K, T, 2]`; `[N, K, T, 2]` with `scene`; or `[S, K, T, 2]`, an agent for each scene.
-            target: The same without the modes.
-            valid: The same without the modes and the coordinates.
+            pred: `[S, A, K, T, 2]` for padded scenes, `[N, K, T, 2]` with `scene`, or `[S, K, T, 2]` for one
+                agent in each scene.
+            target: Shaped as `pred` without the modes.
+            valid: Shaped as `target` without the coordinates. It is required, though it may be None.
             **outputs: The other arrays of `Protocol.tally`. Also `mask`, which is False along the first axis
                 for what must not count, and `index`, each scene's number in the data set. Under DDP that
                 shows which scenes a sampler has repeated, where their truth would not.
@@ -86,7 +87,7 @@ class TallyMetric(torchmetrics.Metric):  # type: ignore[name-defined]
         setattr(self, self._state_name, torch.from_numpy(row).to(self.device))
 
     def compute(self) -> "Tensor | dict[str, Tensor]":
-        """Over all processes. Slices are named "slicing/label/key"."""
+        """The means over all processes, each of which must call it. Slices are named "slicing/label/key"."""
         tally, as_tensor = (
             self._share().total(),
             functools.partial(torch.tensor, dtype=torch.float32, device=self.device),

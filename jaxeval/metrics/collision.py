@@ -35,16 +35,27 @@ def collisions(
     threshold_m: float = 0.2,
     between_steps: bool = True,
 ) -> Masked:
-    """1 where an agent comes strictly closer than the threshold to another in the same mode; `[..., A, K]`.
+    """Flags each agent that comes closer than a threshold to another agent in the same mode.
 
     Between two consecutive steps that both agents have, each moves straight and evenly, and their exact
     closest approach counts. Argoverse reads the steps only: `threshold_m=1.0, between_steps=False`.
 
     A mode with a point that is not finite is NaN for that agent. Others can still hit its finite points.
 
-    >>> head_on = [[[[-1.0, 0.0], [1.0, 0.0]]], [[[1.0, 0.0], [-1.0, 0.0]]]]
-    >>> collisions(head_on).value.tolist(), collisions(head_on, between_steps=False).value.tolist()
-    ([[1.0], [1.0]], [[0.0], [0.0]])
+    Args:
+        pred: `[..., A, K, T, 2]` the forecasts of each scene's A agents.
+        valid: `[..., A, T]`, True at the steps that count.
+        mode_valid: `[..., A, K]`, True for the modes that exist.
+        threshold_m: The distance between centres. A distance equal to it is not a collision.
+        between_steps: False compares the positions at the steps only.
+
+    Returns:
+        `[..., A, K]` 1 for a collision, and otherwise 0.
+
+    Examples:
+        >>> head_on = [[[[-1.0, 0.0], [1.0, 0.0]]], [[[1.0, 0.0], [-1.0, 0.0]]]]
+        >>> collisions(head_on).value.tolist(), collisions(head_on, between_steps=False).value.tolist()
+        ([[1.0], [1.0]], [[0.0], [0.0]])
     """
     pred, valid, mode_valid = as_array(pred), as_array(valid), as_array(mode_valid)
     if pred.ndim < 4 or pred.shape[-1] != 2 or 0 in pred.shape[-3:]:
@@ -71,9 +82,17 @@ def path_collision(
 
     A distance within 0.01% of the threshold is on it, so rounding does not decide centimetre data.
 
-    >>> walk = [[0.0, 0.7], [1.0, 0.7]]
-    >>> float(path_collision(walk, None, [[[1.0, 0.9], [0.0, 0.9]]], None).value)
-    1.0
+    Args:
+        path: `[..., T, 2]` one agent's path.
+        valid: `[..., T]`, True at its steps that count, or None.
+        others: `[..., A, T, 2]` the other agents' paths.
+        others_valid: `[..., A, T]`, or None.
+        threshold_m: The distance between centres.
+
+    Examples:
+        >>> walk = [[0.0, 0.7], [1.0, 0.7]]
+        >>> float(path_collision(walk, None, [[[1.0, 0.9], [0.0, 0.9]]], None).value)
+        1.0
     """
     path, others = as_array(path), as_array(others)
     valid, others_valid = as_array(valid), as_array(others_valid)

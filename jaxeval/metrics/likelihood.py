@@ -38,7 +38,9 @@ def kde_log_density(
     mode_valid: ModeMask | None = None,
     floor: float = -20.0,
 ) -> Masked:
-    """At each step, `[..., T]`: the log density of the target under a Gaussian KDE of the K samples.
+    """The truth's log density at each step, `[..., T]`, under a Gaussian KDE of the K samples.
+
+    The arrays are those of `min_ade`, with points of two coordinates.
 
     The bandwidth is Scott's, as in SciPy's `gaussian_kde`: the sample covariance times K^(-1/3).
     Values below `floor` are raised to it.
@@ -61,11 +63,12 @@ def kde_nll(
     mode_valid: ModeMask | None = None,
     floor: float = -20.0,
 ) -> Masked:
-    """KDE-NLL, `[...]`: the negated mean of `kde_log_density` over the steps that have a value.
+    """The negated mean of `kde_log_density`, `[...]` in nats, over the steps that have a value.
 
-    >>> samples = [[[1.0, 0.0]], [[-1.0, 0.0]], [[0.0, 1.0]], [[0.0, -1.0]]]
-    >>> print(f"{kde_nll(samples, [[0.0, 0.0]]).value:.4f}")
-    2.1609
+    Examples:
+        >>> samples = [[[1.0, 0.0]], [[-1.0, 0.0]], [[0.0, 1.0]], [[0.0, -1.0]]]
+        >>> print(f"{kde_nll(samples, [[0.0, 0.0]]).value:.4f}")
+        2.1609
     """
     return _negated_mean(kde_log_density(pred, target, valid, mode_valid=mode_valid, floor=floor))
 
@@ -120,13 +123,16 @@ def expected_ade(
     probs: Probs | None = None,
     mode_valid: ModeMask | None = None,
 ) -> Masked:
-    """The mean of the modes' ADEs, weighted by `probs` or else equally; `[...]`.
+    """The mean of the modes' ADEs, `[...]`, weighted by `probs [..., K]` or else equally.
+
+    The other arguments are those of `min_ade`.
 
     The probabilities of the valid modes are scaled to sum to 1. The result is NaN if one is negative
     or their sum is 0 or above 1, as with logits.
 
-    >>> float(expected_ade([[[3.0, 4.0]], [[0.0, 1.0]]], [[0.0, 0.0]], probs=[0.25, 0.75]).value)
-    2.0
+    Examples:
+        >>> float(expected_ade([[[3.0, 4.0]], [[0.0, 1.0]]], [[0.0, 0.0]], probs=[0.25, 0.75]).value)
+        2.0
     """
     return _expected(*_checked_with_probs(pred, target, valid, mode_valid, probs), "average")
 
