@@ -58,7 +58,7 @@ def _as_word(valid: Array) -> Array:
 
 def _through_word(valid: Array) -> Array:
     step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
-    return _as_word(valid)[..., None] & (1 << step) != 0
+    return (_as_word(valid)[..., None] >> step) & 1 != 0
 
 
 def any_step(flags: Array) -> Array:

@@ -175,6 +175,8 @@ class Protocol(Rules):
         """Raises for what the kernel counted in an array that came from the host."""
         if isinstance(result, jax.core.Tracer):
             return
+        if isinstance(inputs.pred, np.ndarray) and on_host(result):
+            result.block_until_ready()  # it may read the caller's buffer in place, which the next batch refills
         for name, array, fault in (
             (INVALID_PROBS, inputs.probs, f"have invalid probs: {self.probability_rule}"),
             (INVALID_SCALES, inputs.scales, REFUSALS[INVALID_SCALES]),
@@ -218,4 +220,12 @@ def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
 def _tally(rules: Protocol, inputs: Inputs, groups: dict[str, Array]) -> Tally:
     inputs = jax.lax.stop_gradient(inputs)  # so that a tally inside `grad` costs what it does outside
     layout = plan.layout(rules, *inputs.pred.shape[-3:-1])
-    return in_blocks(lambda part, labels: Tally.of(layout, _measure(rules, part), labels), inputs, groups)
+    keeps_paths = (
+        rules.by_step or inputs.last_position is not None or any(MEASURES[m].pairs for m in rules.metrics)
+    )
+    return in_blocks(
+        lambda part, labels: Tally.of(layout, _measure(rules, part), labels),
+        inputs,
+        groups,
+        keeps_paths=keeps_paths,
+    )

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxeval.metrics.fusion import as_bits, reduce_together
 
 _EXPONENT = 0x7F800000  # a float32's bits
+_ONE_LOOP_VALUES = 2**19  # up to here, one loop's error stays below a float32's rounding
 _LOW_BITS = 16  # leaves room to add the low words of 32,768 devices, and counts to 2**47
 
 
@@ -34,11 +35,10 @@ class Sum(NamedTuple):
             ((members & counted).astype(jnp.int32), lax.add),
         )
         power_of_two = lax.bitcast_convert_type(as_bits(size) & _EXPONENT, jnp.float32)
-        grid = jnp.clip(power_of_two, 2.0**-60, 2.0**126) * 2.0**-21
-        steps = jnp.rint(values / grid[..., None])
-        rests = values - steps * grid[..., None]
-        whole, rest = lax.platform_dependent(steps, rests, cpu=_sums_on_cpu, default=_sums)
-        return cls.of(whole * grid, rest), count
+        power_of_two = jnp.clip(power_of_two, 2.0**-60, 2.0**126)
+        on_cpu = _in_one_loop if values.shape[-1] <= _ONE_LOOP_VALUES else _in_trees
+        coarse, rest = lax.platform_dependent(values, power_of_two, cpu=on_cpu, default=_in_trees)
+        return cls.of(coarse, rest), count
 
     @classmethod
     def of(cls, coarse: Array, fine: Array) -> "Sum":
@@ -70,14 +70,28 @@ class Count(NamedTuple):
         return (np.asarray(self.high, np.int64) << _LOW_BITS) + np.asarray(self.low, np.int64)
 
 
-def _sums(steps: Array, rests: Array) -> tuple[Array, Array]:
-    return steps.sum(axis=-1), rests.sum(axis=-1)
+def _split(values: Array, grid: Array) -> tuple[Array, Array]:
+    steps = jnp.rint(values / grid[..., None])
+    return steps, values - steps * grid[..., None]
 
 
-def _sums_on_cpu(steps: Array, rests: Array) -> tuple[Array, Array]:
-    """In one loop, which XLA vectorises only if it has a single sum of floats."""
+def _in_trees(values: Array, size: Array) -> tuple[Array, Array]:
+    """By plain sums, which XLA takes in small groups."""
+    grid = size * 2.0**-21
+    steps, rests = _split(values, grid)
+    return steps.sum(axis=-1) * grid, rests.sum(axis=-1)
+
+
+def _in_one_loop(values: Array, size: Array) -> tuple[Array, Array]:
+    """With the steps as integers, since XLA vectorises a loop only if it has a single sum of floats.
+
+    Their range allows a finer grid, which makes up for adding the rests one after another.
+    """
+    grid = size * 2.0**-28
+    steps, rests = _split(values, grid)
     whole, rest = reduce_together((steps.astype(jnp.int32), lax.add), (rests, lax.add))
-    return whole.astype(jnp.float32), rest
+    rounded = whole.astype(jnp.float32)
+    return rounded * grid, (whole - rounded.astype(jnp.int32)).astype(jnp.float32) * grid + rest
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:

@@ -133,3 +133,12 @@ def test_an_accelerator_agrees_with_the_cpu(modes, steps):
     ]
     assert tallies[0] == pytest.approx(tallies[1], rel=1e-5, nan_ok=True)
     assert tallies[0]["non_finite_agents"] == 1
+
+
+def test_heading_errors_are_right_to_float32s_rounding_all_around():
+    turns = np.linspace(-np.pi, np.pi, 4001)
+    steps = np.stack([np.cos(turns), np.sin(turns)], axis=-1).astype(np.float32)[:, None]
+    ahead = np.broadcast_to(np.float32([1, 0]), steps.shape)
+    error = jaxeval.heading_error(steps, ahead, last_position=0 * steps[:, 0], dt=1).value
+    exact = np.degrees(np.abs(np.arctan2(*steps.astype(float).T[::-1]))).T
+    np.testing.assert_allclose(error, exact, rtol=3e-7, atol=0)

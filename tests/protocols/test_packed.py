@@ -180,6 +180,15 @@ def test_off_road_takes_a_map_for_each_scene():
     )
 
 
+@pytest.mark.parametrize("agents", [70 * 7489, 70 * 20_000])  # just below and well above one loop's limit
+def test_a_large_packed_batch_sums_exactly_at_each_step(agents):
+    pred = np.full((agents, 1, 2, 2), [1.1, 0], np.float32)
+    tally = jaxeval.protocol("eth_ucy").tally(pred, 0 * pred[:, 0], scene=np.arange(len(pred)) // 7)
+    row = tally.report().rows["all"]
+    assert [row.metrics["ADE"], *row.error_by_step] == pytest.approx([float(np.float32(1.1))] * 3, rel=1e-7)
+    assert row.scenes == agents // 7
+
+
 def test_no_agents_are_an_empty_tally():
     packed = {name: array[:0] for name, array in without_groups(both_forms(WORLDS)[1]).items()}
     assert WORLDS.tally(**packed).scalars() == same(WORLDS.empty(modes=MODES, steps=STEPS))

@@ -178,7 +178,7 @@ def test_a_very_large_batch_is_scored_in_blocks_to_the_same_end(name, monkeypatc
     case = case_for(protocol) | {"groups": np.random.default_rng(0).integers(0, 2, (23, 5))}
     expected = protocol.tally(**case).scalars()
     monkeypatch.setattr(large_batches, "LARGE_BYTES", 0)
-    monkeypatch.setattr(large_batches, "BLOCK_BYTES", 3000)  # 7 blocks of 4: one overlaps, one is empty
+    monkeypatch.setattr(large_batches, "BLOCK_BYTES", 12_000)  # 7 blocks of 4: one overlaps, one is empty
     renamed, spec = protocol.replace(name="not yet compiled"), jax.sharding.PartitionSpec
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), "scenes")
 
