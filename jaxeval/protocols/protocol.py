@@ -176,7 +176,7 @@ class Protocol(Rules):
         if isinstance(result, jax.core.Tracer):
             return
         if isinstance(inputs.pred, np.ndarray) and on_host(result):
-            result.block_until_ready()  # it may read the caller's buffer in place, which the next batch refills
+            result.block_until_ready()  # it may read the caller's buffer in place, which may be refilled
         for name, array, fault in (
             (INVALID_PROBS, inputs.probs, f"have invalid probs: {self.probability_rule}"),
             (INVALID_SCALES, inputs.scales, REFUSALS[INVALID_SCALES]),

@@ -97,16 +97,16 @@ def test_the_exact_sums_survive(name):
 
 
 def test_sums_that_were_simplified_would_be_seen(monkeypatch):
-    def graph():
+    def graph(count):  # each time another, or JAX would reuse what it has traced
         def add(total, values):
             return total.plus(sums.Sum.over(values, values[None] > 0, values > 1)[0])
 
-        return Graph(compile_for_h100(add, [sums.Sum(floats(1, 3), floats(1, 3)), floats(3, 99)]).text)
+        return Graph(compile_for_h100(add, [sums.Sum(floats(1, 3), floats(1, 3)), floats(3, count)]).text)
 
-    whole = graph()
+    whole = graph(99)
     assert (whole.roundings_to_a_grid(), whole.two_sums()) == (1, 3)
     # What is left of each if the compiler takes floats for real numbers.
     monkeypatch.setattr(sums, "_two_sum", lambda a, b: (a + b, (a - a) + (b - b)))
     monkeypatch.setattr(jnp, "rint", lambda values: values)
-    simplified = graph()
+    simplified = graph(98)
     assert (simplified.roundings_to_a_grid(), simplified.two_sums()) == (0, 0)
