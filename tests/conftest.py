@@ -6,6 +6,11 @@ from pathlib import Path
 
 import pytest
 
+# Most of the tests' time is spent compiling, and leaving the machine code unoptimised halves that. XLA's own
+# passes still run. .ci/run repeats the kernels' tests with this set to 0.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the other workers' cores
+
 pytest_plugins = ["tests.av2.fixtures", "tests.comparison.fixtures"]
 
 
