@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxeval.metrics.fusion import stored
 from jaxeval.metrics.inputs import as_mask
 from jaxeval.metrics.masked import unsigned
 from jaxeval.metrics.reduction import SHORT_HORIZON
@@ -48,8 +49,11 @@ def _by_block(tally: Callable[[Inputs, Groups], Tally], blocks: int, inputs: Inp
             functools.partial(_rows, start=start, size=size, copied=_is_copied(inputs.pred)), (inputs, groups)
         )
         valid = as_mask(part.valid, part.target.shape[:-1])
-        unseen = start + lax.broadcasted_iota(jnp.int32, valid.shape, 0) >= block * size
-        return tally(part._replace(valid=valid & unseen), labels)
+        seen = jnp.minimum(block * size - start, size) * (valid.size // size)  # entries of the flat mask
+        unseen = stored(valid.ravel() & (jnp.arange(valid.size, dtype=jnp.int32) >= seen)).reshape(
+            valid.shape
+        )
+        return tally(part._replace(valid=unseen), labels)
 
     parts = lax.map(one_block, jnp.arange(blocks, dtype=jnp.int32))
     nothing = jax.tree.map(lambda stacked: jnp.zeros_like(stacked[0]), parts)

@@ -220,8 +220,9 @@ def _measure(rules: Protocol, inputs: Inputs) -> Measurements:
 def _tally(rules: Protocol, inputs: Inputs, groups: dict[str, Array]) -> Tally:
     inputs = jax.lax.stop_gradient(inputs)  # so that a tally inside `grad` costs what it does outside
     layout = plan.layout(rules, *inputs.pred.shape[-3:-1])
+    compares = any(MEASURES[name].pairs and not MEASURES[name].needs for name in rules.metrics)
     keeps_paths = (
-        rules.by_step or inputs.last_position is not None or any(MEASURES[m].pairs for m in rules.metrics)
+        compares or rules.by_step or inputs.last_position is not None or inputs.target_valid is not None
     )
     return in_blocks(
         lambda part, labels: Tally.of(layout, _measure(rules, part), labels),

@@ -47,7 +47,7 @@ class Inputs(NamedTuple):
     scenes: Scenes = Padded()
 
     def with_arrays(self, arrays: Mapping[str, Array | None]) -> "Inputs":
-        return type(self)(**self._asdict() | dict(arrays))
+        return self._replace(**arrays)  # type: ignore[arg-type]
 
     def first(self, steps: int) -> "Inputs":
         """The first steps alone."""
