@@ -75,7 +75,7 @@ class Benchmark:
         write = jaxeval.av2.write_submission if self.name == "av2" else jaxeval.write_predictions
         write(path, jaxeval.predict(model, data))
         check_predictions(path, jaxeval.read_predictions(path, data), data, data.info.protocol)
-        return f"{path} is complete and valid: {data.agent_count:,} agents in {len(data):,} scenes."
+        return f"{path} is complete and valid."
 
 
 BENCHMARKS = {

@@ -15,8 +15,9 @@ import jaxeval
 from benchmarks.models import saved
 from benchmarks.models.demo.road_inputs import road_inputs
 from benchmarks.models.demo.settings import DeMoSettings
-from benchmarks.models.layers import PUBLISHED, Attention, Dropout
+from benchmarks.models.layers import NO_DROPOUT, PUBLISHED, Attention, Dropout
 from benchmarks.models.mixers import Mamba
+from benchmarks.models.reference import Examples
 from benchmarks.training import driving, presets
 
 
@@ -140,6 +141,12 @@ def test_dropout_keeps_the_mean_and_draws_each_mask_anew():
     assert (first != second).any() and (rows == rows[:, :1]).all()
 
 
+def tiny(multi_agent):
+    depths = dict.fromkeys(["depth", "history_depth", "scene_depth", "state_depth"], 1)
+    sizes = {"obs_len": 5, "pred_len": 4, "state_queries": 2, "width": 8, "history_stride": 3, **depths}
+    return saved.build("demo", paper_settings(multi_agent=multi_agent, **sizes), np.random.default_rng(0))
+
+
 def scenes():
     """Two scenes of 7 slots and 9 polylines, with 3 and 2 targets. NaN lies under every mask."""
     random = np.random.default_rng(0)
@@ -163,9 +170,7 @@ def scenes():
 
 @pytest.mark.parametrize("multi_agent", [False, True], ids=["a frame for each target", "one frame"])
 def test_forecasts_turn_with_the_scene_and_heed_only_its_own_agents_and_lanes(multi_agent):
-    depths = dict.fromkeys(["depth", "history_depth", "scene_depth", "state_depth"], 1)
-    sizes = {"obs_len": 5, "pred_len": 4, "state_queries": 2, "width": 8, "history_stride": 3, **depths}
-    model = saved.build("demo", paper_settings(multi_agent=multi_agent, **sizes), np.random.default_rng(0))
+    model = tiny(multi_agent)
     compiled, observed = jax.jit(lambda model, observed: model(observed, 4)), scenes()
     asked = observed.predict_slots >= 0
 
@@ -198,3 +203,45 @@ def test_forecasts_turn_with_the_scene_and_heed_only_its_own_agents_and_lanes(mu
     ):
         assert np.abs(changed - expected)[0].max() > 1e-3
         np.testing.assert_array_equal(changed[1], expected[1])
+
+
+def test_the_loss_is_the_eight_terms_along_the_focal_agents_axes():
+    @jax.jit
+    def outputs(model, examples):
+        encoding = model.encoder(examples.observed, examples.chosen, NO_DROPOUT)
+        others = encoding.others
+        return model.loss(examples), model.heads(encoding), others.slots, model.others_head(others.tokens)
+
+    def smooth_l1(error):
+        return np.where(np.abs(error) < 1, error**2 / 2, np.abs(error) - 0.5).mean()
+
+    def offsets(scene, agent):
+        moved = (future[scene, agent] - observed.position[scene, agent, -1]) @ [1, 1j]
+        turned = moved * np.exp(-1j * observed.heading[scene, focal[scene], -1])
+        return np.stack([turned.real, turned.imag], axis=-1)
+
+    random, observed, focal = np.random.default_rng(2), scenes(), np.array([2, 0])
+    future, known = random.normal(0, 3, (2, 7, 4, 2)), random.random((2, 7, 4)) < 0.7
+    examples = Examples(observed, focal[:, None], future[[0, 1], focal], np.ones((2, 4), bool), future, known)
+    loss, heads, slots, paths = jax.device_get(outputs(tiny(False), examples))
+
+    expected, errors = 0, []
+    for scene in range(2):
+        truth = offsets(scene, focal[scene])
+        expected += smooth_l1(heads["state"].positions[scene, 0] - truth) / 2
+        for name in ("mode", "final"):
+            positions, logits, scales = (array[scene] for array in heads[name])
+            ade = np.linalg.norm(positions - truth, axis=-1).mean(axis=1)
+            best, log_p = ade.argmin(), logits - np.log(np.exp(logits).sum())
+            error, soft = positions[best] - truth, np.exp(-ade) / np.exp(-ade).sum()
+            laplace = (np.log(2 * scales[best]) + np.abs(error) / scales[best]).mean() - 0.5 * soft @ log_p
+            expected += (smooth_l1(error) - 0.8 * log_p[best] - 0.2 * log_p.mean() + laplace) / 2
+        for agent, path in zip(slots[scene], paths[scene], strict=True):
+            moves = observed.agent_type[scene, agent] not in (
+                jaxeval.AgentType.UNKNOWN,
+                jaxeval.AgentType.OTHER,
+            )
+            if moves and agent != focal[scene] and observed.valid[scene, agent, -1]:
+                errors.extend((path.reshape(4, 2) - offsets(scene, agent))[known[scene, agent]])
+    assert len(errors) > 8
+    assert loss == pytest.approx(expected + smooth_l1(np.array(errors)), rel=1e-5)
