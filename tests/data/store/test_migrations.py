@@ -71,12 +71,24 @@ def test_damage_to_format_1_is_refused(kinds):
         jaxeval.load(kinds / "av2")
 
 
-def test_prepared_data_of_format_1(format_1):
+@pytest.mark.parametrize("version", [1, 2])
+def test_prepared_data_of_each_format(tmp_path, version):
     """Two agents at x = 1000 + frame ** 2, so constant velocity is 2, 6 and 12 m behind."""
-    report = jaxeval.evaluate("constant_velocity", jaxeval.load(format_1 / "prepared"), per_agent=True)
+    shutil.unpack_archive(Path(__file__).with_name(f"format_{version}.zip"), tmp_path)
+    report = jaxeval.evaluate("constant_velocity", jaxeval.load(tmp_path / "prepared"), per_agent=True)
     assert report.rows["type/bike"].error_by_step == [2, 6, 12]
     assert report.per_agent["agent_id"].tolist() == ["a", "b", "a", "b"]
     assert report.per_agent["frame"].tolist() == [1, 1, 2, 2]
+
+
+def test_maps_of_format_2(tmp_path):
+    """One scenario of simulated traffic."""
+    shutil.unpack_archive(Path(__file__).with_name("format_2.zip"), tmp_path)
+    released, data = json.loads((tmp_path / "released.json").read_text()), jaxeval.load(tmp_path / "traffic")
+    assert data.signature_fields(reads_context=True) == released["fields"]
+    assert data.scene(0).observed.map.valid.sum() == released["map_points"]
+    report = jaxeval.evaluate("constant_velocity", data, metrics=["off_road"])
+    assert report.rows["all"].metrics == pytest.approx(released["results"], rel=1e-5)
 
 
 def test_a_tally_of_format_1(format_1):
