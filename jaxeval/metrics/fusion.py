@@ -52,12 +52,11 @@ def _stored_jvp(primals: tuple[Tree], tangents: tuple[Tree]) -> tuple[Tree, Tree
 
 
 def _stored(arrays: Tree) -> Tree:
-    """A reduction of each entry with a zero, which costs nothing once it is unrolled."""
+    """A bitwise or of each entry with itself, as a reduction, which costs nothing once it is unrolled."""
     leaves, structure = jax.tree.flatten(arrays)
     words = [as_bits(leaf) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf for leaf in leaves]
     words += [jnp.zeros_like(words[0], bool)] if len(words) == 1 else []
-    is_first = lax.broadcasted_iota(jnp.int32, (*words[0].shape, 2), words[0].ndim) == 0
-    pairs = ((jnp.where(is_first, word[..., None], word.dtype.type(0)), lax.bitwise_or) for word in words)
+    pairs = ((jnp.broadcast_to(word[..., None], (*word.shape, 2)), lax.bitwise_or) for word in words)
     results = lax.optimization_barrier(reduce_together(*pairs))
     return jax.tree.unflatten(
         structure, [bits.view(leaf.dtype) for leaf, bits in zip(leaves, results, strict=False)]

@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxeval.metrics.fusion import stored
 from jaxeval.metrics.inputs import as_mask
 from jaxeval.metrics.masked import unsigned
 from jaxeval.metrics.reduction import SHORT_HORIZON
@@ -50,9 +49,7 @@ def _by_block(tally: Callable[[Inputs, Groups], Tally], blocks: int, inputs: Inp
         )
         valid = as_mask(part.valid, part.target.shape[:-1])
         seen = jnp.minimum(block * size - start, size) * (valid.size // size)  # entries of the flat mask
-        unseen = stored(valid.ravel() & (jnp.arange(valid.size, dtype=jnp.int32) >= seen)).reshape(
-            valid.shape
-        )
+        unseen = (valid.ravel() & (jnp.arange(valid.size, dtype=jnp.int32) >= seen)).reshape(valid.shape)
         return tally(part._replace(valid=unseen), labels)
 
     parts = lax.map(one_block, jnp.arange(blocks, dtype=jnp.int32))
