@@ -33,8 +33,9 @@ def to_agent_frame(points: ArrayLike, origin: ArrayLike, heading: ArrayLike) -> 
 def to_city_frame(points: ArrayLike, origin: ArrayLike, heading: ArrayLike) -> Any:
     """The inverse of `to_agent_frame`, with the same shapes and precision.
 
-    >>> to_city_frame([[3.0, -1.0]], [10.0, 20.0], np.pi / 2).round(9)
-    array([[11., 23.]])
+    Examples:
+        >>> to_city_frame([[3.0, -1.0]], [10.0, 20.0], np.pi / 2).round(9)
+        array([[11., 23.]])
     """
     xp, points, origin, heading = _aligned(points, origin, heading)
     return _rotated(xp, points, heading) + origin

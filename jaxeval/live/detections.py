@@ -65,10 +65,11 @@ class Slots:
         overflow: What to do when a frame has more detections than that: "refuse" it, or "count" the
             newcomers that are left out in `Detections.dropped`.
 
-    >>> slots = Slots(2)
-    >>> _ = slots.assign(["ann", "bo"], [[0.0, 0.0], [1.0, 0.0]])
-    >>> slots.assign(["cy", "bo"], [[5.0, 5.0], [1.5, 0.0]]).track.tolist(), slots.ids
-    ([2, 1], ['cy', 'bo'])
+    Examples:
+        >>> slots = Slots(2)
+        >>> _ = slots.assign(["ann", "bo"], [[0.0, 0.0], [1.0, 0.0]])
+        >>> slots.assign(["cy", "bo"], [[5.0, 5.0], [1.5, 0.0]]).track.tolist(), slots.ids
+        ([2, 1], ['cy', 'bo'])
     """
 
     def __init__(self, agents: int, *, overflow: Literal["refuse", "count"] = "refuse") -> None:

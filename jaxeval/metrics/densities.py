@@ -28,8 +28,9 @@ def gaussian_log_density(
         scale: `[..., D]` positive standard deviations.
         correlation: `[...]` between x and y, inside (-1, 1). It needs D = 2.
 
-    >>> print(f"{gaussian_log_density([0.0, 0.0], [1.0, 0.0], [1.0, 1.0]):.4f}")
-    -2.3379
+    Examples:
+        >>> print(f"{gaussian_log_density([0.0, 0.0], [1.0, 0.0], [1.0, 1.0]):.4f}")
+        -2.3379
     """
     offsets, log_scale = _standardised(mean, target, scale)
     if correlation is not None:
@@ -47,8 +48,9 @@ def laplace_log_density(mean: Points, target: Points, scale: Points) -> Array:
 
     All three are `[..., D]`. `scale` is the positive b of exp(-|x| / b) / 2b.
 
-    >>> print(f"{laplace_log_density([0.0, 0.0], [1.0, 0.0], [0.5, 0.5]):.4f}")
-    -2.0000
+    Examples:
+        >>> print(f"{laplace_log_density([0.0, 0.0], [1.0, 0.0], [0.5, 0.5]):.4f}")
+        -2.0000
     """
     offsets, log_scale = _standardised(mean, target, scale)
     # Unlike `abs`, this has gradient 0 at 0.

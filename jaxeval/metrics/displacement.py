@@ -32,28 +32,43 @@ MissRule = Literal["final", "peak"]
 
 
 def displacement(pred: Path, target: Path, valid: StepMask | None = None) -> Masked:
-    """The distance at each step, `[..., T]`.
+    """The distance between the forecast and the truth at each step, `[..., T]`.
 
-    >>> displacement([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]]).value.tolist()
-    [5.0, 1.0]
+    The arguments are those of `ade`.
+
+    Examples:
+        >>> displacement([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]]).value.tolist()
+        [5.0, 1.0]
     """
     return _displacement(*paths(pred, target, valid, modes=False))
 
 
 def ade(pred: Path, target: Path, valid: StepMask | None = None) -> Masked:
-    """Average displacement error: the mean distance over the valid steps, `[...]`.
+    """The average displacement error of each path: its mean distance over the valid steps.
 
-    >>> float(ade([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]]).mean())
-    3.0
+    Args:
+        pred: `[..., T, D]` the forecast, with no axis of modes.
+        target: `[..., T, D]` the truth.
+        valid: `[..., T]`, True at the steps that count. None counts all.
+
+    Returns:
+        `[...]` in the unit of the positions. A path with no valid step is not valid.
+
+    Examples:
+        >>> float(ade([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]]).mean())
+        3.0
     """
     return _one_mode(*paths(pred, target, valid, modes=False), "average")
 
 
 def fde(pred: Path, target: Path, valid: StepMask | None = None) -> Masked:
-    """Final displacement error: the distance at the last valid step, `[...]`.
+    """The final displacement error of each path, `[...]`: its distance at the last valid step.
 
-    >>> float(fde([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]], [True, False]).value)
-    5.0
+    The arguments are those of `ade`.
+
+    Examples:
+        >>> float(fde([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]], [True, False]).value)
+        5.0
     """
     return _one_mode(*paths(pred, target, valid, modes=False), "final")
 
@@ -61,10 +76,20 @@ def fde(pred: Path, target: Path, valid: StepMask | None = None) -> Masked:
 def min_ade(
     pred: Modes, target: Path, valid: StepMask | None = None, *, mode_valid: ModeMask | None = None
 ) -> Masked:
-    """The smallest ADE among an agent's K modes, `[...]`. Only that mode has a gradient.
+    """The smallest ADE among an agent's K modes. Only that mode has a gradient.
 
-    >>> float(min_ade([[[3.0, 4.0]], [[0.0, 1.0]]], [[0.0, 0.0]]).value)
-    1.0
+    Args:
+        pred: `[..., K, T, D]` the forecasts.
+        target: `[..., T, D]` the truth.
+        valid: `[..., T]`, True at the steps that count. None counts all.
+        mode_valid: `[..., K]`, True for the modes that exist.
+
+    Returns:
+        `[...]` in the unit of the positions.
+
+    Examples:
+        >>> float(min_ade([[[3.0, 4.0]], [[0.0, 1.0]]], [[0.0, 0.0]]).value)
+        1.0
     """
     return _best_mode(*checked_modes(pred, target, valid, mode_valid), "average")
 
@@ -72,7 +97,10 @@ def min_ade(
 def min_fde(
     pred: Modes, target: Path, valid: StepMask | None = None, *, mode_valid: ModeMask | None = None
 ) -> Masked:
-    """The smallest FDE among an agent's K modes, `[...]`. It need not be the mode of `min_ade`."""
+    """The smallest FDE among an agent's K modes, `[...]`. It need not be the mode of `min_ade`.
+
+    The arguments are those of `min_ade`.
+    """
     return _best_mode(*checked_modes(pred, target, valid, mode_valid), "final")
 
 
@@ -83,7 +111,17 @@ def joint_min_ade(
     *,
     mode_valid: ModeMask | None = None,
 ) -> Masked:
-    """Per scene, `[...]`: the mean ADE of its A agents in each mode, then the smallest mode."""
+    """For each scene, the smallest over the modes of its agents' mean ADE.
+
+    Args:
+        pred: `[..., A, K, T, D]`. Mode k of all the agents is one joint future.
+        target: `[..., A, T, D]`.
+        valid: `[..., A, T]`, True at the steps that count. An agent with none is left out.
+        mode_valid: `[..., K]`, True for the scene's modes that exist.
+
+    Returns:
+        `[...]` in the unit of the positions.
+    """
     return _best_world(*checked_modes(pred, target, valid, mode_valid, joint=True), "average")
 
 
@@ -94,7 +132,10 @@ def joint_min_fde(
     *,
     mode_valid: ModeMask | None = None,
 ) -> Masked:
-    """Per scene, `[...]`: the mean FDE of its A agents in each mode, then the smallest mode."""
+    """For each scene, `[...]`, the smallest over the modes of its agents' mean FDE.
+
+    The arguments are those of `joint_min_ade`.
+    """
     return _best_world(*checked_modes(pred, target, valid, mode_valid, joint=True), "final")
 
 
@@ -108,10 +149,18 @@ def miss(
     rule: MissRule = "final",
     inclusive: bool = False,
 ) -> Masked:
-    """1 where every mode is further off than the threshold, or any is not finite, else 0; `[...]`.
+    """Whether all of an agent's modes are further from the truth than a threshold.
 
-    The defaults are Argoverse's rule, which reads the last valid step. nuScenes reads the largest
-    distance and counts the threshold itself as a miss: `rule="peak", inclusive=True`.
+    The defaults are Argoverse's rule. For nuScenes', pass `rule="peak", inclusive=True`. The arrays are those
+    of `min_ade`.
+
+    Args:
+        threshold_m: The threshold, in the unit of the positions.
+        rule: "final" reads the distance at the last valid step, and "peak" the largest distance.
+        inclusive: Whether a distance equal to the threshold is a miss.
+
+    Returns:
+        `[...]` 1 for a miss and 0 for a hit. An agent with a mode that is not finite is a miss.
     """
     if rule not in ("final", "peak"):
         raise InputError(f"rule must be 'final' or 'peak', not {rule!r}")
@@ -129,7 +178,7 @@ def checked_modes(
 
 
 def is_miss(error: Array, threshold: "Numeric", inclusive: bool) -> Array:
-    """Written as "not a hit", so that NaN is a miss."""
+    """Whether the error is not a hit, so that NaN is a miss."""
     return ~(error < threshold if inclusive else error <= threshold)
 
 

@@ -59,9 +59,10 @@ def heading_error(
         target_headings: `[..., T]` recorded orientations in radians.
         min_speed: In the positions' unit per second.
 
-    >>> error = heading_error([[0.0, 1.0]], [[1.0, 1.0]], last_position=[0.0, 0.0], dt=0.4)
-    >>> round(float(error.mean()))
-    45
+    Examples:
+        >>> error = heading_error([[0.0, 1.0]], [[1.0, 1.0]], last_position=[0.0, 0.0], dt=0.4)
+        >>> round(float(error.mean()))
+        45
     """
     pred, target, valid = checked_paths(pred, target, valid, modes=False)
     if last_position is None:

@@ -155,9 +155,10 @@ def recentre(
     Returns:
         `pred`, `target` and each of `also`.
 
-    >>> pred, target = recentre(np.array([[4_000_000.1, 0.0]]), np.array([[4_000_000.0, 0.0]]))
-    >>> print(f"{pred[0, 0] - target[0, 0]:.6f}", pred.dtype)
-    0.100000 float32
+    Examples:
+        >>> pred, target = recentre(np.array([[4_000_000.1, 0.0]]), np.array([[4_000_000.0, 0.0]]))
+        >>> print(f"{pred[0, 0] - target[0, 0]:.6f}", pred.dtype)
+        0.100000 float32
     """
     pred, target = as_array(pred), as_array(target)
     pred, target, valid = checked_paths(pred, target, valid, modes=pred.ndim != target.ndim)
@@ -219,13 +220,13 @@ def narrowed(
 
 
 def _first_in_scene(scene: np.ndarray, usable: np.ndarray) -> np.ndarray:
-    """For each agent, the index of its scene's first that is usable, or else of its first."""
+    """For each agent, the index of the first usable agent in its scene, or else of the first agent."""
     order = np.lexsort((~usable, scene))
     return order[np.searchsorted(scene[order], scene)]
 
 
 def _shifted(array: Array | np.ndarray, origin: np.ndarray, own_axes: int) -> Array | np.ndarray:
-    if further := array.shape[-1] - origin.shape[-1]:  # columns that are no positions
+    if further := array.shape[-1] - origin.shape[-1]:  # columns beyond the position stay as they are
         origin = np.concatenate([origin, np.zeros((*origin.shape[:-1], further), origin.dtype)], axis=-1)
     origin = origin.reshape(array.shape[:own_axes] + (1,) * (array.ndim - own_axes - 1) + array.shape[-1:])
     if not isinstance(array, np.ndarray):

@@ -100,8 +100,9 @@ def mixture_nll(
         family: "gaussian" or "laplace".
         correlations: `[..., K, T]` between x and y, for the Gaussian.
 
-    >>> print(f"{mixture_nll([[[1.0, 0.0]]], [[0.0, 0.0]], scales=[[[1.0, 1.0]]]).value:.4f}")
-    2.3379
+    Examples:
+        >>> print(f"{mixture_nll([[[1.0, 0.0]]], [[0.0, 0.0]], scales=[[[1.0, 1.0]]]).value:.4f}")
+        2.3379
     """
     if family not in ("gaussian", "laplace"):
         raise InputError(f"family must be 'gaussian' or 'laplace', not {family!r}")

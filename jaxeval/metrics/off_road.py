@@ -35,21 +35,22 @@ def off_road(
     *,
     mode_valid: Bool[ArrayLike, "*batch A K"] | None = None,
 ) -> Masked:
-    """1 where a mode has a valid point outside its scene's drivable polygons; `[..., A, K]`.
+    """Flags each mode that has a valid point outside its scene's drivable polygons, as `[..., A, K]`.
 
     A point on an edge, or within 0.05 mm of one, is on the road. The way between two points is not read.
     A mode with a point that is not finite is NaN. So is a scene with no edge, or with one that is not finite.
 
     Args:
-        pred: The forecasts of each scene's A agents.
+        pred: `[..., A, K, T, 2]` the forecasts of each scene's A agents.
         drivable: A prepared batch's `drivable`, or `Drivable(edges [..., E, 2, 2], valid [..., E])`.
-        valid: The steps that count.
-        mode_valid: The modes that exist.
+        valid: `[..., A, T]`, True at the steps that count.
+        mode_valid: `[..., A, K]`, True for the modes that exist.
 
-    >>> from jaxeval import ring_edges
-    >>> road = Drivable(ring_edges([[[0, 0], [9, 0], [9, 4], [0, 4]]]))
-    >>> off_road([[[[1.0, 2.0], [9.0, 2.0]], [[1.0, 2.0], [5.0, 4.5]]]], road).value.tolist()
-    [[0.0, 1.0]]
+    Examples:
+        >>> from jaxeval import ring_edges
+        >>> road = Drivable(ring_edges([[[0, 0], [9, 0], [9, 4], [0, 4]]]))
+        >>> off_road([[[[1.0, 2.0], [9.0, 2.0]], [[1.0, 2.0], [5.0, 4.5]]]], road).value.tolist()
+        [[0.0, 1.0]]
     """
     pred, valid, mode_valid = as_array(pred), as_array(valid), as_array(mode_valid)
     if pred.ndim < 4 or pred.shape[-1] != 2 or 0 in pred.shape[-3:]:

@@ -14,7 +14,7 @@ from jaxeval.metrics.reduction import count_and_last
 if TYPE_CHECKING:
     from chex import Numeric
 
-_ROUNDINGS = 50  # an error of fewer can be wrong by over 1%
+_ROUNDINGS = 50  # an error of fewer roundings than this can be wrong by over 1%
 
 
 def too_coarse(pred: Array, target: Array, valid: Array, error: "Numeric" = 0) -> Array:

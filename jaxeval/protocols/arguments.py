@@ -84,7 +84,7 @@ def checked_groups(
 
 
 def _scenes_of(area: Area) -> tuple[int, ...]:
-    """The length of its first axis. `checked_area` refuses what is no area."""
+    """The length of the area's first axis. `checked_area` refuses a value that is not an area."""
     return np.shape(area.edges if isinstance(area, Drivable) else getattr(area, "district", ()))[:1]
 
 
@@ -94,7 +94,8 @@ def _packed(rules: Rules, inputs: Inputs, scene: Array, max_agents: int | None) 
     rows = {name: len(array) for name, array in worlds.items() if array is not None and array.ndim == 2}
     if inputs.drivable is not None:
         rows["drivable"] = len(area_positions(inputs.drivable))
-    # As many rows of worlds as agents belong to the agents, who must then agree. Maps have no such check.
+    # With as many rows as agents, `probs` are taken as the agents', who must then agree. Maps cannot be
+    # checked so.
     rows = {name: count for name, count in rows.items() if count != len(inputs.pred) or name == "drivable"}
     if len(set(rows.values())) > 1:
         raise InputError(f"these arrays have different numbers of scenes: {rows}")

@@ -20,7 +20,7 @@ _STATED_AS = {
 
 
 def check_effects(rules: Rules, inputs: Inputs) -> None:
-    """What comes with the preset passes. A protocol under a name of its own may stem from any preset."""
+    """Refuses what was changed or added in vain. What comes with the preset is never refused."""
     origins = presets(rules.name).values()
     for rule, reason in _idle_rules(rules).items():
         if all(getattr(rules, rule) != getattr(preset, rule) for preset in origins):

@@ -101,7 +101,7 @@ def _tasks(rules: Rules, modes: int, steps: int) -> tuple[_Task, ...]:
 
 
 def _shown(rules: Rules, task: _Task, modes: int) -> list[Column]:
-    """A paper prints the usual metrics, but not for the top mode alone, and whatever the user added."""
+    """Marks the headline columns: the usual metrics, except for the top mode alone, and those added."""
     preset = presets(rules.name).get(rules.name)
     is_added = preset is not None and all(MEASURES[name] is not task.measure for name in preset.metrics)
     is_aside = task.k == 1 and max(rules.depths(modes)) > 1

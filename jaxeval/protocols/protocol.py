@@ -34,7 +34,11 @@ _JOINT_ONLY = ("worlds", "actor_collisions", "world_ade_at_min_fde")
 
 @dataclasses.dataclass(frozen=True)
 class Protocol(Rules):
-    """A benchmark's way of scoring: frozen and hashable. `Rules` describes the fields."""
+    """A benchmark's way of scoring, as a frozen, hashable value.
+
+    Get one from `jaxeval.protocol`, or make your own, as in `Protocol("mine", metrics=("min_fde",))`. Its
+    fields are those of `jaxeval.protocols.rules.Rules`.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,19 +49,23 @@ class Protocol(Rules):
                 raise InputError(f"metric {name} scores whole worlds, and needs joint=True")
 
     def replace(self, **changes: Any) -> "Protocol":
-        """A protocol with other fields. Its signature shows each change."""
+        """Returns a protocol with these fields changed. Its signature shows each change."""
         fields = [field.name for field in dataclasses.fields(self)]
         if unknown := [name for name in changes if name not in fields]:
             raise InputError(f"a protocol has no field {unknown[0]}: choose from {', '.join(fields)}")
         return dataclasses.replace(self, **changes)
 
     def with_metrics(self, *metrics: str) -> "Protocol":
-        """A protocol that also reports these metrics, such as "kde_nll" or "collision_rate"."""
+        """Returns a protocol that also reports these metrics, such as "kde_nll" or "collision_rate"."""
         optional = {name for name in metrics if name in MEASURES and MEASURES[name].needs}
         return self.replace(metrics=self.metrics + metrics, asked_for=self.asked_for | optional)
 
     def by(self, **slices: Sequence[str]) -> "Protocol":
-        """A protocol that also reports slices: `by(kind=["car", "bike"])` takes `groups={"kind": labels}`."""
+        """Returns a protocol that also reports slices, given the names of each slicing's labels.
+
+        After `by(kind=["car", "bike"])`, `tally` takes `groups={"kind": labels}`, where 0 is a car and 1 a
+        bike.
+        """
         return self.replace(slices=dict(self.slices) | slices)
 
     @property
@@ -66,7 +74,7 @@ class Protocol(Rules):
         return "|".join(f"{name}:{value}" for name, value in plan.signature_fields(self).items())
 
     def empty(self, *, modes: int, steps: int) -> Tally:
-        """The tally of nothing, for forecasts of this many modes and steps."""
+        """An empty tally for forecasts of this many modes and steps, from which to start merging."""
         return Tally.empty(plan.layout(self, modes, steps))
 
     def tally(
@@ -91,14 +99,14 @@ class Protocol(Rules):
 
         An agent with a value that is not finite at a valid step, or with no mode, has NaN errors, misses,
         and is counted. Probabilities that are not probabilities, and scales that are not positive, are
-        refused. Under `jit` or on an accelerator, where that would need a wait, the agent's metrics are
-        all NaN, and the report counts the former and refuses the latter.
+        refused. Under `jit` or on an accelerator the values cannot be checked at once, so the agent's
+        metrics are all NaN. The report then counts such probabilities, and refuses such scales.
 
         Args:
-            pred: `[..., A, K, T, 2]`.
-            target: `[..., A, T, 2]`.
+            pred: `[..., A, K, T, 2]` the forecasts.
+            target: `[..., A, T, 2]` the truth.
             valid: `[..., A, T]`, True at the scored steps of scored agents.
-            probs: `[..., A, K]`; `[..., K]` for a joint protocol.
+            probs: `[..., A, K]` the modes' probabilities, or `[..., K]` for a joint protocol.
             mode_valid: Shaped as `probs`, True for the modes that exist.
             groups: `[..., A]` integer labels for each of `slices`, by name; or one array for one slicing.
             last_position: `[..., A, 2]` the last observed position. Heading errors need it.
@@ -112,9 +120,10 @@ class Protocol(Rules):
                 or for each scene.
             max_agents: For collisions under `jit`, the most packed agents in a scene, if that is over 256.
 
-        >>> tally = protocol("eth_ucy").tally([[[[[3.0, 4.0]]]]], [[[[0.0, 0.0]]]])
-        >>> tally.compute()
-        {'ADE': 5.0, 'FDE': 5.0, 'MSE': 25.0}
+        Examples:
+            >>> tally = protocol("eth_ucy").tally([[[[[3.0, 4.0]]]]], [[[[0.0, 0.0]]]])
+            >>> tally.compute()
+            {'ADE': 5.0, 'FDE': 5.0, 'MSE': 25.0}
         """
         inputs = checked_inputs(
             self,
@@ -149,7 +158,11 @@ class Protocol(Rules):
         max_agents: int | None = None,
         **arrays: ArrayLike | None,
     ) -> Measurements:
-        """What `tally` adds up: `.metrics[key]` for each agent or scene. It takes no `groups`."""
+        """Returns each agent's values, which `tally` would add up. It takes the same arguments but `groups`.
+
+        The result's `metrics[key]` is a `Masked`: `[..., A]` for a metric over agents, and `[...]` for one
+        over scenes.
+        """
         inputs = checked_inputs(self, pred, target, valid, drivable=drivable, max_agents=max_agents, **arrays)
         measured = _measure(self, inputs)
         counters = measured.counters
@@ -158,6 +171,7 @@ class Protocol(Rules):
 
     @property
     def reads_map(self) -> bool:
+        """Whether one of its metrics needs the drivable area."""
         return reads_map(self)
 
     @property
@@ -191,10 +205,14 @@ class Protocol(Rules):
 
 
 def protocol(name: str, **changes: Any) -> Protocol:
-    """A benchmark's protocol by name, with any fields changed.
+    """Returns a benchmark's protocol by its name, with any fields changed.
 
-    >>> protocol("av2", miss_threshold_m=1).signature.split("|")[0]
-    'protocol:av2(miss_threshold_m=1.0)'
+    The names are "eth_ucy", "trajnetpp", "av1", "av2", "av2_multi_agent", "nuscenes" and "unitraj", and any
+    that were registered.
+
+    Examples:
+        >>> protocol("av2", miss_threshold_m=1).signature.split("|")[0]
+        'protocol:av2(miss_threshold_m=1.0)'
     """
     record = registry.get(ProtocolRecord, name)
     if not record.rules:

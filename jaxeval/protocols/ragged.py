@@ -18,8 +18,8 @@ from jaxeval.protocols.selection import Inputs
 
 Groups = dict[str, Array]
 
-STEADY_CALLS = 20  # of one shape in a row, which chance does not bring
-_LARGE_BYTES = 2**25  # of forecasts: from here on, a copy costs more memory than it is worth
+STEADY_CALLS = 20  # this many calls of one shape in a row do not happen by chance
+_LARGE_BYTES = 2**25  # forecasts of this size are not padded, since the copy would cost too much memory
 _LEAST_BYTES = 2**22
 _LEAST_PACKED, _LEAST_PADDED = 256, 8
 _ALIGNMENT = 64  # at which JAX reads a host array in place

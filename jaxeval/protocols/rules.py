@@ -18,29 +18,33 @@ class Rules:
     """The fields of a `Protocol`. Every one but `slices`, `by_step` and `asked_for` enters the signature.
 
     Attributes:
-        name: The preset that it is, or was derived from.
-        metrics: Names from `jaxeval.protocols.measures.MEASURES`.
-        top_k: Score the k most probable modes, for each k. Empty scores all and names their number.
-        max_modes: With an empty `top_k`, keep this many. More need probabilities, unless a metric
-            reads them as samples, when the first ones are kept.
-        joint: Mode k of every agent is one world, with one probability for the scene.
-        horizons: Also score the first n steps alone, for each n, as "key@n".
-        final_step: "last_valid" takes FDE at an agent's last valid step. "required" leaves out agents
-            that are not valid at the horizon.
-        ade_mode: minADE is the "independent" minimum, or the ADE of the "best_fde" mode.
-        brier_mode: The Brier penalty is that of the "best_fde" mode, or the sum is a "joint_minimum".
+        name: The name of the preset that it is, or was derived from.
+        metrics: The names of the metrics to report. `jaxeval benchmark --help` lists them all.
+        top_k: Each k for which the k most probable modes are scored. If it is empty, all modes are scored,
+            and the keys give their number.
+        max_modes: The most modes to keep if `top_k` is empty. More modes than this need probabilities, unless
+            a metric reads them as samples, in which case the first ones are kept.
+        joint: Whether mode k of all a scene's agents is one world, with one probability.
+        horizons: Numbers of steps. For each n, the first n steps are also scored alone, as "key@n".
+        final_step: "last_valid" takes FDE at an agent's last valid step. "required" leaves out, and counts,
+            the agents that are not valid at the horizon.
+        ade_mode: "independent" makes minADE a minimum of its own. "best_fde" takes the ADE of the mode with
+            the smallest FDE.
+        brier_mode: "best_fde" takes the Brier penalty of the mode with the smallest FDE. "joint_minimum"
+            takes the mode with the smallest sum of the two.
         miss_threshold_m: A miss is further off than this.
         miss_rule: A miss is judged at the "final" step, or by the "peak" distance over time.
-        miss_inclusive: The threshold itself is a miss.
-        probabilities: They are "normalised" to sum to 1, "weights" in [0, 1] that are divided by
-            their sum, or "scores" that only rank.
+        miss_inclusive: Whether a distance equal to the threshold is a miss.
+        probabilities: What `probs` must be. "normalised" ones sum to 1, "weights" lie from 0 to 1 and are
+            divided by their sum, and "scores" only rank.
         probability_ties: The "first" or the "last" of equally probable modes ranks higher.
-        always_rank: Rank the modes even when all are kept, so that ties in FDE go to the more probable.
+        always_rank: Whether to rank the modes even when all are kept, so that a tie in FDE goes to the more
+            probable one.
         collision_threshold_m: Agents closer than this collide.
         dimensions: The coordinates of a position. With 3, distances include the height.
-        dt: Seconds between steps.
-        unit: The unit of positions and thresholds.
-        by_step: Also report the error at each step.
+        dt: The seconds between steps. `evaluate` takes it from the data.
+        unit: The unit of positions and thresholds. `evaluate` takes it from the data.
+        by_step: Whether to report the best-FDE mode's error at each step too, as `error_by_step`.
         slices: For each key of `groups`, the names of labels 0, 1 and so on. Others are in no slice.
         asked_for: Metrics named in `with_metrics`, whose optional inputs are therefore required.
     """
@@ -74,7 +78,7 @@ class Rules:
             object.__setattr__(self, field.name, value)
 
     def depths(self, modes: int) -> tuple[int, ...]:
-        """Each k that is reported for a forecast of this many modes."""
+        """The values of k that are reported for a forecast of this many modes."""
         return self.top_k or (min(modes, self.max_modes or modes),)
 
     def marked_steps(self, steps: int) -> tuple[int, ...]:

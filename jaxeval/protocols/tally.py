@@ -121,6 +121,7 @@ class Tally:
 
     @classmethod
     def empty(cls, layout: TallyLayout) -> "Tally":
+        """A tally of no agents. Users get one from `Protocol.empty`."""
         rows, counted = len(layout.rows), layout.means + 2 + len(layout.counters)
         sums = Sum(*(jax.device_put(np.zeros((rows, layout.means), np.float32)) for _ in range(2)))
         return cls(
@@ -148,7 +149,7 @@ class Tally:
         return cls(sums, Count.of(counts), layout)
 
     def merge(self, other: "Tally") -> "Tally":
-        """The tally of both. Raises unless they come from the same protocol, modes and steps."""
+        """Returns the tally of both. They must come from the same protocol, modes and steps."""
         if self.layout != other.layout:
             raise InputError(
                 f"cannot merge a tally of {self.layout.describe()} with one of {other.layout.describe()}"
@@ -160,7 +161,7 @@ class Tally:
         return _merge(self, other)
 
     def compute(self) -> dict[str, float]:
-        """The means over everything, by key."""
+        """Each metric's mean over all the agents or scenes, by its key."""
         return dict(self.report().rows[ALL].metrics)
 
     def counter(self, name: str) -> int:
