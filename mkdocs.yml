@@ -5,6 +5,7 @@ exclude_docs: |
   *.py
   __pycache__/
 use_directory_urls: false  # so that the built site also opens from the disk
+extra_css: [site.css]
 
 theme:
   name: readthedocs
