@@ -132,14 +132,12 @@ def _collisions(
     valid = as_mask(valid, pred.shape[:-3] + pred.shape[-2:-1])
     counted = counted_modes(valid, mode_valid, pred.shape[:-2])
     pred, threshold = lax.stop_gradient((pred, threshold))
-    options = {"threshold": threshold, "between_steps": between_steps}
     if pred.shape[-4] <= _FEW_AGENTS and not between_steps:
         on_cpu = functools.partial(_few_pairs, threshold=threshold)
     else:
-        on_cpu = functools.partial(_near_pairs, **options)
-    search = functools.partial(
-        lax.platform_dependent, cpu=on_cpu, default=functools.partial(_all_pairs, **options)
-    )
+        on_cpu = functools.partial(_near_pairs, threshold=threshold, between_steps=between_steps)
+    elsewhere = functools.partial(_all_pairs, threshold=threshold, between_steps=between_steps)
+    search = functools.partial(lax.platform_dependent, cpu=on_cpu, default=elsewhere)
     hit, broken = on_each_shard(search, (pred, valid, counted), independent_axes=pred.ndim - 4)
     return Masked.where(counted, jnp.where(broken, jnp.nan, widen(hit)))
 
@@ -147,24 +145,37 @@ def _collisions(
 def _all_pairs(
     pred: Array, valid: Array, counted: Array, threshold: Array, between_steps: bool
 ) -> tuple[Array, Array]:
-    """The modes that collide, and those that are not finite.
+    """The modes that collide, and those that are not finite."""
+    paths, broken = read_paths(pred, valid, counted)
+    return meets_any(paths, paths, ~jnp.eye(pred.shape[-4], dtype=bool), threshold, between_steps), broken
+
+
+def read_paths(pred: Array, valid: Array, counted: Array) -> tuple[list[Array], Array]:
+    """x and y as `[..., A, K, T]`, NaN where they do not count, and the modes that are not finite."""
+    read = valid[..., None, :] & counted[..., None]
+    paths = [jnp.where(read, widen(pred[..., axis]), jnp.nan) for axis in range(2)]
+    return paths, (read & ~_is_finite(pred)).any(axis=-1)
+
+
+def meets_any(
+    paths: list[Array], others: list[Array], is_pair: Array, threshold: Array, between_steps: bool
+) -> Array:
+    """`[..., A, K]` where a path comes near that of one of B others, for the pairs of `is_pair [..., A, B]`.
 
     An accelerator fuses the pairs into one reduction, so it stores none of them and needs no loop.
     """
-    read = valid[..., None, :] & counted[..., None]
     # As `[..., K, A, T]`, so that the reduction is over the last axes. NaN fails every comparison.
-    x, y = (jnp.where(read, widen(pred[..., axis]), jnp.nan).swapaxes(-2, -3) for axis in range(2))
+    sides = [(own.swapaxes(-2, -3), other.swapaxes(-2, -3)) for own, other in zip(paths, others, strict=True)]
 
     def offsets(steps: slice) -> list[Array]:
-        return [part[..., :, None, steps] - part[..., None, :, steps] for part in (x, y)]
+        return [own[..., :, None, steps] - other[..., None, :, steps] for own, other in sides]
 
-    if between_steps and pred.shape[-2] > 1:
+    if between_steps and paths[0].shape[-1] > 1:
         start, end = offsets(np.s_[:-1]), offsets(np.s_[1:])
         near = _is_inside(*start, threshold) | _is_inside(*end, threshold) | _passes(*start, *end, threshold)
     else:
         near = _is_inside(*offsets(np.s_[:]), threshold)
-    hit = (near & ~jnp.eye(pred.shape[-4], dtype=bool)[..., None]).any(axis=(-2, -1))
-    return hit.swapaxes(-1, -2), (read & ~_is_finite(pred)).any(axis=-1)
+    return (near & is_pair[..., None, :, :, None]).any(axis=(-2, -1)).swapaxes(-1, -2)
 
 
 @jax.jit  # so that the unrolled steps are traced once

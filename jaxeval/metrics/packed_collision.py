@@ -27,7 +27,7 @@ def packed_collisions(
 ) -> Masked:
     """`collisions` for `pred [N, K, T, 2]`, where each agent's next `followers [N]` share its scene.
 
-    An accelerator's loop must have a known length, so it reads no further than `max_agents` entries.
+    An accelerator's search must have a known size, so it reads no further than `max_agents` entries.
     """
     counted = counted_modes(valid, mode_valid, pred.shape[:2])
     if len(pred) == 0:
@@ -55,16 +55,26 @@ def _all_pairs(
     threshold: Array,
     between_steps: bool,
 ) -> tuple[Array, Array]:
-    """The modes that collide, and those that are not finite."""
+    """The modes that collide, and those that are not finite.
 
-    def meet(offset: Array, hit: Array) -> Array:
-        other, other_valid, other_counted = (jnp.roll(a, -offset, axis=0) for a in (pred, valid, counted))
-        near = collision._comes_near(pred, other, valid & other_valid, threshold, between_steps)
-        near &= counted & other_counted & (offset <= followers)[:, None]
-        return hit | near | jnp.roll(near, offset, axis=0)
+    In blocks of `max_agents`, a scene lies within an agent's own block and the two beside it.
+    """
+    agents, size = len(pred), min(max_agents, len(pred))
 
-    _, broken = collision._survey(pred, valid, counted)
-    return lax.fori_loop(1, min(max_agents, len(pred)), meet, jnp.zeros_like(broken)), broken
+    def own(array: Array, filler: float) -> Array:
+        padding = [(0, -agents % size), *[(0, 0)] * (array.ndim - 1)]
+        return jnp.pad(array, padding, constant_values=filler).reshape(-1, size, *array.shape[1:])
+
+    place = jnp.arange(agents, dtype=jnp.int32)
+    scene_end, (paths, broken) = own(place + followers, -1), collision.read_paths(pred, valid, counted)
+    paths = [own(part, jnp.nan) for part in paths]
+    is_pair = (scene_end[..., None] == scene_end[:, None]) & ~jnp.eye(size, dtype=bool)
+    hit = collision.meets_any(paths, paths, is_pair, threshold, between_steps)
+    for shift in (1, -1)[: len(scene_end) - 1]:
+        *others, other_end = (jnp.roll(blocks, shift, axis=0) for blocks in (*paths, scene_end))
+        is_pair = scene_end[..., None] == other_end[:, None]
+        hit |= collision.meets_any(paths, others, is_pair, threshold, between_steps)
+    return hit.reshape(-1, hit.shape[-1])[:agents], broken
 
 
 def _near_pairs(

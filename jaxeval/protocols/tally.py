@@ -96,6 +96,10 @@ class TallyLayout:
     def means(self) -> int:
         return len(self.columns) + self.curve_steps
 
+    @functools.cached_property
+    def format_1_counts(self) -> int:
+        return self.means + 2 + len(set(self.counters) - set(REFUSALS))
+
     def describe(self) -> str:
         fields = "|".join(f"{name}:{value}" for name, value in self.fields)
         slices = f" by {dict(self.slices)}" if self.slices else ""
@@ -118,6 +122,11 @@ class Tally:
     def __post_init__(self) -> None:
         if "flax.serialization" in sys.modules:  # importing it here would slow every start
             _register_with_flax()
+        # A pytree checkpoint of format 1 lacks the last counts, which are those of the refusals.
+        if getattr(getattr(self.counts, "high", None), "shape", ())[-1:] == (self.layout.format_1_counts,):
+            added = self.layout.means + 2 + len(self.layout.counters) - self.layout.format_1_counts
+            widths = [*[(0, 0)] * (self.counts.high.ndim - 1), (0, added)]
+            object.__setattr__(self, "counts", Count(*(jnp.pad(words, widths) for words in self.counts)))
 
     @classmethod
     def empty(cls, layout: TallyLayout) -> "Tally":

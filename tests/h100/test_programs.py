@@ -33,6 +33,7 @@ MOST_TEMPORARIES = {
     "off_road": 3,
     "off-road": 3,
     "collision": 1.1,
+    "av2_multi_agent tally, packed": 0.7,
     "": 0.5,
 }
 DISTRICT_BYTES = 100e6

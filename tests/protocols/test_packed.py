@@ -147,15 +147,15 @@ def test_a_scene_beyond_the_bound_is_refused_under_jit():
         assert result.compute() == pytest.approx({"collision_rate": 2 / 300})
 
 
-@pytest.mark.parametrize("between_steps", [False, True])
-def test_the_accelerators_search_finds_the_same_collisions(between_steps):
+@pytest.mark.parametrize(("max_agents", "between_steps"), [(5, False), (7, True), (31, False), (256, True)])
+def test_the_accelerators_search_finds_the_same_collisions(max_agents, between_steps):
     case = random_case(SCENES, AGENTS, MODES, STEPS)
     pred, valid, mode_valid = (
         case[name].reshape(-1, *case[name].shape[2:]) for name in ("pred", "valid", "mode_valid")
     )
     followers = np.tile(np.arange(AGENTS)[::-1], SCENES)
     search = jax.jit(packed_collision._all_pairs, static_argnums=(4, 5, 6))
-    hit, _ = search(pred, valid, mode_valid, followers, AGENTS, 0.7, between_steps)
+    hit, _ = search(pred, valid, mode_valid, followers, max_agents, 0.7, between_steps)
     expected = jaxeval.collisions(
         case["pred"],
         case["valid"],

@@ -7,6 +7,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -32,6 +33,15 @@ def test_a_saved_tally_opens_whole(version, name, tmp_path):
     for row, fields in expected.items():
         assert fields.pop("counters").items() <= rows[row].counters.items()
         np.testing.assert_equal({field: getattr(rows[row], field) for field in fields}, fields)
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_the_leaves_of_a_pytree_checkpoint_open_too(name, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("tallies_format_1.zip"), tmp_path)
+    empty, stored = PROTOCOLS[name].empty(modes=5, steps=7), np.load(tmp_path / f"{name}.npz")
+    leaves = [stored[leaf] for leaf in ("sum_high", "sum_low", "count_high", "count_low")]
+    resumed = empty.merge(jax.tree.unflatten(jax.tree.structure(empty), leaves))
+    np.testing.assert_equal(resumed.scalars(), empty.restore(tmp_path / f"{name}.npz").scalars())
 
 
 def test_other_files_are_refused(tmp_path):

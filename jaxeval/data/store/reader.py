@@ -118,6 +118,7 @@ class StoreReader:
             valid=arrays["target_valid"] & scored[..., None],
             target_heading=arrays.get("target_heading"),
             scored=scored,
+            drivable=None,
             has_context=context and self.manifest.info.has_context,
             groups=_with_prefix(GROUP, arrays),
             extras=_with_prefix(EXTRA, arrays),
