@@ -20,15 +20,16 @@ _PERCENTILES = {"median_ms": 50, "p90_ms": 90, "p99_ms": 99}
 
 
 def latency(predictor: Model, data: Dataset, *, max_scenes: int = 500, seed: int = 0) -> dict[str, Any]:
-    """Times a seeded sample of scenes one at a time, from inputs on the device to a finished forecast.
+    """Times a predictor on one scene at a time, from inputs on the device to a finished forecast.
 
-    With a model for each fold, each is timed on its own row's share of the sample.
+    It draws up to `max_scenes` scenes at random, by `seed`. With a model for each fold, each is timed on its
+    own row's share of them.
 
     Returns:
-        `scenes`, `median_ms`, `p90_ms` and `p99_ms`; the same `by_agents`, for each bucket's range of
-        agent counts; `compile_s`, the first call of each shape, which the times leave out; `parameters`,
-        the largest fold's, or None if the predictor gives no count; `device`; and `predictor`, which says
-        how it was run.
+        A dict. `scenes`, `median_ms`, `p90_ms` and `p99_ms` describe all the times, and `by_agents` has the
+        same for each range of agent counts. `compile_s` is the time of each shape's first call, which the
+        other times leave out. `parameters` is the largest fold's count, or None if the predictor gives none.
+        `device` and `predictor` say where and how it ran.
     """
     run = Run(predictor, data, seed=seed, context=True)
     compile_s, times, agents = 0.0, dict[int, list[float]](), dict[int, list[int]]()

@@ -52,20 +52,24 @@ def evaluate(
             the host. The report says which.
         data: From `prepare` or `load`.
         protocol: A `Protocol` or its name. The default is the data's own.
-        metrics: More to compute, such as "kde_nll" and "collision_rate".
+        metrics: More metrics to compute, such as "kde_nll" and "collision_rate".
         seed: Seeds the predictor's keys.
         batch_size: The most scenes in a host's step, to save memory. It changes no result.
-        per_agent: Fill `Report.per_agent`. Every host gets every agent's results.
+        per_agent: Whether to fill `Report.per_agent`, which intervals and most pictures need. Every host gets
+            every agent's results.
         strict: Raise, naming the agent, if a forecast is not finite or its probabilities are invalid.
             False makes the errors NaN and counts those agents.
         trained_on: The rows that the model was fitted on, or `()` for none of them. It is scored on no such
             row. One predictor over several folds needs this, here or as its attribute.
-        first, ids, labels: Score a subset, and slice by your own labels. See `Dataset.select`.
+        first: Score only this many scenes, from the start.
+        ids: Score only the scenes of these recordings or scenarios.
+        labels: Your own labels, each of which gets a row of results. See `Dataset.select`.
 
-    >>> import jaxeval
-    >>> report = evaluate("constant_velocity", jaxeval.prepare("simulated", frames=60))
-    >>> list(report.rows["all"].metrics)
-    ['ADE', 'FDE', 'MSE', 'AHE', 'FHE']
+    Examples:
+        >>> import jaxeval
+        >>> report = evaluate("constant_velocity", jaxeval.prepare("simulated", frames=60))
+        >>> list(report.rows["all"].metrics)
+        ['ADE', 'FDE', 'MSE', 'AHE', 'FHE']
     """
     if not data.info.has_future:
         raise InputError(
@@ -138,7 +142,11 @@ def predict(
     first: int | None = None,
     ids: Ids | None = None,
 ) -> Predictions:
-    """The forecasts that `evaluate` would score, in the files' own coordinates, ready for a writer."""
+    """Runs a predictor, and returns the forecasts that `evaluate` would score.
+
+    They are in the files' own coordinates, ready for `write_predictions` or a submission's writer. The
+    arguments are those of `evaluate`, and the data may be a test split.
+    """
     data = data.select(first=first, ids=ids)
     run, pieces = Run(predictor, data, protocol, seed=seed), []
     check_held_out(run.models, data.info, trained_on)
