@@ -135,7 +135,7 @@ def test_the_command_trains_worlds_scores_them_and_checks_a_submission(root, tmp
     printed = capsys.readouterr().out
     assert "avgMinFDE_6" in printed and "are simulated" in printed and "complete and valid" in printed
     checks = json.loads((tmp_path / "report.json").read_text())["training"]["checks"]
-    assert checks[-1]["step"] == 10 and checks[-1]["loss"] < checks[0]["loss"]
+    assert checks[-1]["step"] == 10 and checks[-1]["val_ade"] < checks[0]["val_ade"]
     jaxeval.av2.check_submission("worlds.parquet", root / "test", multi_agent=True)
 
     # Biases do not decay, so only a gradient can have moved one from 0.
