@@ -40,7 +40,7 @@ def models_by_row(model: Model, data: Dataset) -> dict[str, OneModel]:
 
 def check_held_out(models: Mapping[str, OneModel], info: Info, trained_on: RowNames | None) -> None:
     """Refuses a model on a row that it was trained on, or on several folds if it does not say."""
-    if info.options.get("split") in ("train", "val"):  # these are asked for by name, and are no test
+    if info.options.get("split") in ("train", "val"):  # whoever names these wants no held-out score
         return
     given = training_rows(None, trained_on)
     for row, model in models.items():

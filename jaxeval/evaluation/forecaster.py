@@ -1,4 +1,4 @@
-"""Predictors and prediction files behind one face: arrays from the host, then a function on the device.
+"""One interface for predictors and prediction files: arrays from the host, then a function on the device.
 
 What is scored is what the predictor, as it is now, returns for that scene. So each run traces it anew, and
 compiled code is found by the traced program, never by the predictor's identity.

@@ -16,7 +16,8 @@ import jaxeval
 _LIBRARIES = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (jax, jaxeval))
 _FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial, WrappedFun)
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
-_NO_SAY_IN_THE_VALUE = ("computation", "policy")  # a reduction's is in its jaxpr, and a checkpoint's is moot
+# A reduction's computation is also in its jaxpr, and a checkpoint's policy changes no value.
+_NO_SAY_IN_THE_VALUE = ("computation", "policy")
 
 
 class Program:

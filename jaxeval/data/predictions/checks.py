@@ -16,6 +16,7 @@ _WAY_OUT = "If the numbers are meant as they are, pass as_given=True or --as_giv
 _SAMPLE = 1024  # agents whose values are looked at closely
 _LEAST_STEP = 0.1  # the data's scale, where nobody moves
 _FAR_BETTER = 4
+_FIRST_STEPS, _LEAST_AGENTS = 3, 4  # that show which way forecasts set off
 _EVIDENCE = 7  # in nats: an explanation fits this well by chance about once in a thousand times
 _FULL_TURN = 2 * np.pi + 0.1
 # The widest gap between neighbouring values that leaves the metrics' third decimal alone.
@@ -102,6 +103,7 @@ def check_against_data(predictions: Predictions, now: Present, unit: str) -> Non
     sample = now.take(np.s_[:: math.ceil(len(now.row) / _SAMPLE)])
     usual_step = max(float(np.abs(sample.step).mean()), _LEAST_STEP)
     _check_coordinates(predictions, now, usual_step, unit)
+    _check_axes(predictions, sample, usual_step)
     _check_number_type(predictions, sample, usual_step, unit)
     if predictions.headings is not None:
         _check_headings(predictions, sample, usual_step)
@@ -178,6 +180,27 @@ def _check_coordinates(predictions: Predictions, now: Present, usual_step: float
             f"{predictions.source}: forecasts such as that of {predictions.name_row(now.row[agents][0])} "
             f"start {np.median(given[agents]):,.1f} {unit} from their agents. They are probably "
             f"{_likeliest(predictions, now.take(agents))}. {_WAY_OUT}"
+        )
+
+
+def _check_axes(predictions: Predictions, now: Present, usual_step: float) -> None:
+    """Refuses paths that start at their agents, but were never turned back from the agents' own axes."""
+    steps = min(predictions.positions.shape[2], _FIRST_STEPS)
+    now = now.take((np.abs(now.step) > usual_step / 4) & np.isfinite(now.position))
+    if len(now.row) < _LEAST_AGENTS:
+        return
+    step = (_paths(predictions, now.row, np.s_[steps - 1 : steps])[0] - now.position) / steps
+    speed, turned = np.abs(now.step), step * np.exp(1j * now.heading)
+    left = np.abs(turned - now.step)
+    fits = left < np.minimum(np.abs(step - now.step), speed) / _FAR_BETTER
+    if fits.sum() < _LEAST_AGENTS or fits.mean() <= 0.5:
+        return
+    # One drift along x for everybody is merely a bad model. This mistake keeps each agent's own speed.
+    if np.std(np.abs(step) - speed, where=fits) < np.std(speed, where=fits) / 2:
+        raise InputError(
+            f"{predictions.source}: forecasts such as that of {predictions.name_row(now.row[fits][0])} set "
+            "off along x, whichever way their agents move. They are probably in the agents' own axes "
+            f"(turn them back with jaxeval.to_city_frame). {_WAY_OUT}"
         )
 
 

@@ -73,6 +73,16 @@ def test_a_mistake_is_refused_with_its_cause_unless_it_is_meant(cv, cause):
     MatchedPredictions(cv.given(MISTAKES[cause](cv), as_given=True), cv.data)
 
 
+def test_paths_that_were_moved_back_but_not_turned_back_are_refused(cv):
+    positions = cv.last + MISTAKES["rotated"](cv)
+    if len(positions) > 2:
+        with pytest.raises(InputError, match=r"probably in the agents' own axes.*--as_given"):
+            MatchedPredictions(cv.given(positions), cv.data)
+    along_x = np.arange(1, cv.path.shape[2] + 1)[:, None] * [1, 0]
+    for speed in np.quantile(np.hypot(*cv.step.T), [0.5, 0.75, 0.9]):
+        MatchedPredictions(cv.given(cv.last + speed * along_x), cv.data)
+
+
 def test_a_bad_model_is_not_refused(cv):
     random = np.random.default_rng(0)
     forecasts = [cv.last + speed * (cv.path - cv.last) for speed in (0, -1, 3, 10)]
