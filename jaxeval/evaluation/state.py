@@ -110,7 +110,7 @@ def _parts(found: object) -> Iterable[object]:
 
 
 def _attributes(found: object) -> dict | None:
-    return vars(found) if type(found).__dictoffset__ else None
+    return getattr(found, "__dict__", None) if type(found).__dictoffset__ else None
 
 
 def _names(code: types.CodeType) -> Iterator[str]:

@@ -56,8 +56,8 @@ def packed_steps(part: Part, scorer: Scorer, agents_in_all: int, scenes: int | N
     if (method := part.source.packed) is None:
         return _from_padded_forecasts(part, scorer, size, scenes)
     batches = (part.data.packed(index[run], size=size) for run in _runs(counts, size))
-    steps = (Step(batch, method, (method.inputs(batch), scorer.inputs(batch))) for batch in batches)
-    return read_ahead(steps) if counts.sum() > size else steps
+    # No thread reads ahead: the device already works while the next step is read.
+    return (Step(batch, method, (method.inputs(batch), scorer.inputs(batch))) for batch in batches)
 
 
 def _step_size(agents: int, most: int, fullest: int) -> int:
