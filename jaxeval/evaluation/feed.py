@@ -11,8 +11,8 @@ from jaxeval.evaluation.forecaster import Forecaster
 
 BATCH_POINTS = 2**21  # predicted points a device gets at once: 16 MB
 _MODEL_SLOTS = 2**11  # and agents, where a model's activations may be far larger than its output
-# So much padding, in predicted points, takes about as long as one more compile.
-SCORING_COMPILE, FORECAST_COMPILE = 2**25, 2**23
+_POINTS_PER_COMPILE = 2**25  # this much padding takes about as long as one more compile
+_LEAST_POINTS = 256  # reading an agent's slot costs about as much as predicting so many points
 _T = TypeVar("_T")
 
 
@@ -23,11 +23,11 @@ def planned_batches(
     size: int | None = None,
     devices: int = 1,
     shard: tuple[int, int] = (0, 1),
-    compile_cost: int = FORECAST_COMPILE,
 ) -> Iterator[Batch]:
     """Batches of as many scenes as suit the forecaster, and of at most `size`."""
     widths, points = data.widths, forecaster.modes * data.info.pred_len
-    merged = _merged_widths(widths, compile_cost // max(points, 128)) if forecaster.cheap else []
+    spare_slots = _POINTS_PER_COMPILE // max(points, _LEAST_POINTS)
+    merged = _merged_widths(widths, spare_slots) if forecaster.cheap else []
     slots = devices * max(1, min(BATCH_POINTS // points, 2**15 if forecaster.cheap else _MODEL_SLOTS))
     scenes = 1 << (max(1, len(data) // shard[1]) - 1).bit_length()
     if size is not None and size < scenes:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxeval.arrays import aligned_empty
 from jaxeval.data.store.packed import PackedBatch
 from jaxeval.errors import InputError
-from jaxeval.evaluation.feed import BATCH_POINTS, SCORING_COMPILE, planned_batches, read_ahead
+from jaxeval.evaluation.feed import BATCH_POINTS, planned_batches, read_ahead
 from jaxeval.evaluation.forecaster import GIVEN, Method
 from jaxeval.evaluation.kept import AnyBatch
 from jaxeval.evaluation.run import Part
@@ -39,9 +39,7 @@ def padded_steps(
     part: Part, scorer: Scorer, scenes: int | None, *, devices: int, shard: tuple[int, int]
 ) -> Iterator[Step]:
     """Steps of at most this many scenes."""
-    batches = planned_batches(
-        part.data, part.source, size=scenes, devices=devices, shard=shard, compile_cost=SCORING_COMPILE
-    )
+    batches = planned_batches(part.data, part.source, size=scenes, devices=devices, shard=shard)
     for batch in read_ahead(batches):
         method = part.source.method(batch)
         yield Step(batch, method, (method.inputs(batch), scorer.inputs(batch)))
