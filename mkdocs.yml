@@ -59,6 +59,7 @@ nav:
       - prepared-data.md
       - maps.md
       - models.md
+      - driving-model.md
   - Data:
       - pedestrian-data.md
       - driving-data.md

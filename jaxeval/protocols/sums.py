@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxeval.metrics.fusion import as_bits, reduce_together
 
 _EXPONENT = 0x7F800000  # a float32's bits
-_ONE_LOOP_VALUES = 2**19  # up to here, one loop's error stays below a float32's rounding
+_ONE_LOOP_VALUES = 2**19  # up to here, a vectorised loop's error stays below a float32's rounding
 _LOW_BITS = 16  # leaves room to add the low words of 32,768 devices, and counts to 2**47
 
 

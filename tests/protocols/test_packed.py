@@ -180,6 +180,16 @@ def test_off_road_takes_a_map_for_each_scene():
     )
 
 
+@pytest.fixture
+def optimised():
+    """Compiles as users do. The bound on a long sum counts on the lanes of a vectorised loop."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("agents", [70 * 7489, 70 * 20_000])  # just below and well above one loop's limit
 def test_a_large_packed_batch_sums_exactly_at_each_step(agents):
     pred = np.full((agents, 1, 2, 2), [1.1, 0], np.float32)
