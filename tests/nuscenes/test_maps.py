@@ -73,7 +73,7 @@ def test_a_jitted_tally_and_a_float64_one_agree_with_all_of_each_districts_edges
 
 def test_each_district_is_stored_once_and_only_on_request(root, data):
     edges = [read_district(root, location) for location in ("boston-seaport", "singapore-queenstown")]
-    np.testing.assert_array_equal(data.shared_map("district_edges"), np.concatenate(edges))
+    np.testing.assert_array_equal(np.load(data.path / "shared/map.district_edges.npy"), np.concatenate(edges))
     assert next(data.select(maps=False).batches(2)).drivable is None
     assert not jaxeval.prepare("nuscenes", root, split="mini_val").has_maps
 

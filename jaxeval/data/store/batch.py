@@ -145,28 +145,6 @@ class Observed(NamedTuple, Generic[ArrayT]):
         return kept
 
 
-class _ObservedWithoutMap(Observed):
-    """Its `map` is None but is not one of its items, since torch cannot stack None."""
-
-    __slots__ = ()
-    _fields = Observed._fields[:-1]  # type: ignore
-    map = None
-
-    def __new__(cls, *fields: object) -> "_ObservedWithoutMap":
-        return tuple.__new__(cls, fields)
-
-    def __repr__(self) -> str:
-        return repr(Observed(*self))
-
-    def _replace(self, **changes: object) -> Observed:  # type: ignore
-        return Observed(*self)._replace(**changes)  # type: ignore[arg-type]
-
-
-def without_none(observed: Observed) -> Observed:
-    """The same fields, in a form that every data loader can stack."""
-    return observed if observed.map is not None else _ObservedWithoutMap(*observed[:-1])
-
-
 @dataclasses.dataclass(frozen=True)
 class Batch:
     """S scenes padded to A agents, as NumPy arrays. `Dataset.batches` yields them.

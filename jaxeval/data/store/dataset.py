@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 
@@ -15,16 +15,12 @@ from jaxeval.data.labels import Labelling
 from jaxeval.data.records import ProtocolRecord
 from jaxeval.data.scenes import Role
 from jaxeval.data.store import schedule
-from jaxeval.data.store.batch import Batch, without_none
+from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.drivable import DrivableReader
 from jaxeval.data.store.folders import TemporaryFolder
 from jaxeval.data.store.identities import AgentNames, SceneNames
-from jaxeval.data.store.manifest import (
-    AGENT,
-    COUNT,
-    MAP,
-    Manifest,
-)
+from jaxeval.data.store.items import Item, item_of
+from jaxeval.data.store.manifest import AGENT, COUNT, Manifest
 from jaxeval.data.store.migrations import known_fields, older_source
 from jaxeval.data.store.packed import PackedBatch
 from jaxeval.data.store.parts import agent_slots, at_places, most_of, where
@@ -34,7 +30,6 @@ from jaxeval.data.subsets import FIRST, Ids, check_count, with_ids
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 
-Item = dict[str, Any]  # one scene's arrays by name, with an `Observed` among them
 _LEAST_MAP_ROWS = 32
 
 
@@ -84,10 +79,7 @@ class Dataset:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return [self[one] for one in chosen]
-        batch = self._read(at_places(self._parts, np.array([chosen])), self._widest_shape())
-        names = ("observed", "target", "valid", "last_position", "index")
-        item = {name: _first(getattr(batch, name)) for name in names}
-        return item | {"observed": without_none(item["observed"])}
+        return item_of(self._read(at_places(self._parts, np.array([chosen])), self._widest_shape()))
 
     def __getstate__(self) -> dict[str, object]:
         # A worker process reads the folder but must not delete it.
@@ -134,10 +126,6 @@ class Dataset:
             digest = hashlib.sha256(np.sort(self.scored_counts()[0]).astype("<i8").tobytes())
             words.append(f"{chosen}of{total}({digest.hexdigest()[:12]})")
         return ",".join(words)
-
-    def shared_map(self, name: str) -> np.ndarray:
-        """One of the reader's `Source.shared` arrays."""
-        return self._store.shared[MAP + name].read()
 
     def signature_fields(self, *, reads_context: bool) -> dict[str, str]:
         """The data's part of a report's signature, for a run that does or does not read unscored agents."""
@@ -353,13 +341,6 @@ class Dataset:
         if self._labellings:
             batch = dataclasses.replace(batch, groups=self._groups(batch))
         return dataclasses.replace(batch, drivable=self._drivable.of(batch)) if self._maps else batch
-
-
-def _first(tree: Any) -> Any:
-    """The first entry of an array, or of each array in nested named tuples."""
-    if isinstance(tree, tuple):
-        return type(tree)(*map(_first, tree))
-    return None if tree is None else tree[0]
 
 
 def load(path: StrPath) -> Dataset:
