@@ -3,11 +3,9 @@
 import itertools
 
 import numpy as np
-import pytest
+import shapely
 
 import jaxeval
-
-shapely = pytest.importorskip("shapely")
 
 
 def star(random, centre, smallest, largest, vertices):
