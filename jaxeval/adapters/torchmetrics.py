@@ -13,7 +13,7 @@ from jaxeval.adapters.shares import UNKNOWN, Ends, Share, Shares
 from jaxeval.arrays import to_numpy
 from jaxeval.errors import InputError, require
 from jaxeval.metrics.inputs import check_shape, checked_paths
-from jaxeval.protocols.measures import MEASURES
+from jaxeval.protocols.measures import compares_agents
 from jaxeval.protocols.protocol import Protocol
 from jaxeval.protocols.protocol import protocol as named_protocol
 from jaxeval.protocols.tally import Tally
@@ -134,7 +134,7 @@ class TallyMetric(torchmetrics.Metric):  # type: ignore[name-defined]
 
     def _check_that_agents_stand_alone(self, shape: tuple[int, ...]) -> None:
         columns, rules = self._shares.empty().earlier.layout.columns, self.protocol
-        if any(c.over == "scenes" for c in columns) or any(MEASURES[name].pairs for name in rules.metrics):
+        if any(c.over == "scenes" for c in columns) or compares_agents(rules):
             raise InputError(
                 f"pred has shape {shape}, but protocol {rules.name} scores a scene's agents together: give "
                 "each agent's scene as scene=, or pad pred to [scenes, agents, modes, steps, 2]"

@@ -28,6 +28,10 @@ class Step(NamedTuple):
     method: Method
     arrays: tuple[Tree, Tree]
 
+    @classmethod
+    def of(cls, batch: AnyBatch, method: Method, scorer: Scorer) -> "Step":
+        return cls(batch, method, (method.inputs(batch), scorer.inputs(batch)))
+
 
 def packs(part: Part, scorer: Scorer) -> bool:
     """Whether to score packed agents. On an accelerator, padding costs less than fetching forecasts."""
@@ -41,8 +45,7 @@ def padded_steps(
     """Steps of at most this many scenes."""
     batches = planned_batches(part.data, part.source, size=scenes, devices=devices, shard=shard)
     for batch in read_ahead(batches):
-        method = part.source.method(batch)
-        yield Step(batch, method, (method.inputs(batch), scorer.inputs(batch)))
+        yield Step.of(batch, part.source.method(batch), scorer)
 
 
 def packed_steps(part: Part, scorer: Scorer, agents_in_all: int, scenes: int | None) -> Iterator[Step]:
@@ -55,7 +58,7 @@ def packed_steps(part: Part, scorer: Scorer, agents_in_all: int, scenes: int | N
         return _from_padded_forecasts(part, scorer, size, scenes)
     batches = (part.data.packed(index[run], size=size) for run in _runs(counts, size))
     # No thread reads ahead: the device already works while the next step is read.
-    return (Step(batch, method, (method.inputs(batch), scorer.inputs(batch))) for batch in batches)
+    return (Step.of(batch, method, scorer) for batch in batches)
 
 
 def _step_size(agents: int, most: int, fullest: int) -> int:

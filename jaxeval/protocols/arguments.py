@@ -15,7 +15,7 @@ from jaxeval.errors import InputError
 from jaxeval.metrics.displacement import Modes, Path, StepMask
 from jaxeval.metrics.inputs import as_array, check_shape, checked_paths, mode_shape, narrowed
 from jaxeval.metrics.off_road import Area, area_positions, checked_area, with_positions
-from jaxeval.protocols.measures import MEASURES, reads_map
+from jaxeval.protocols.measures import compares_agents, reads_map
 from jaxeval.protocols.packing import packed
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.scenes import Packed
@@ -112,7 +112,7 @@ def _packed(rules: Rules, inputs: Inputs, scene: Array, max_agents: int | None) 
 def _recentred(rules: Rules, inputs: Inputs) -> Inputs:
     """Agents that are compared with each other, or with one map, share an origin."""
     target, area, scenes = inputs.target, inputs.drivable, inputs.scenes
-    together = area is not None or any(MEASURES[name].pairs for name in rules.metrics)
+    together = area is not None or compares_agents(rules)
     scene = scenes.index if together and isinstance(scenes, Packed) else None
     shared_axes = 3 if together and scene is None else 2
     pred, target, last, road = narrowed(

@@ -82,6 +82,11 @@ def reads_map(rules: Rules) -> bool:
     return any(MEASURES[name].needs == "drivable" for name in rules.metrics)
 
 
+def compares_agents(rules: Rules) -> bool:
+    """Whether a metric reads the distances between a scene's agents."""
+    return any(MEASURES[name].pairs for name in rules.metrics)
+
+
 def phrases(rules: Rules) -> dict[str, str]:
     """The parts of the meanings that the rules decide."""
     beyond = f"{'at least' if rules.miss_inclusive else 'over'} {rules.miss_threshold_m:g} {rules.unit} off"

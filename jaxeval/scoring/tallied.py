@@ -17,7 +17,7 @@ from jaxeval.errors import InputError
 from jaxeval.forecast import Forecast
 from jaxeval.metrics.masked import take_along
 from jaxeval.protocols import plan
-from jaxeval.protocols.measures import MEASURES
+from jaxeval.protocols.measures import compares_agents
 from jaxeval.protocols.protocol import Protocol
 from jaxeval.protocols.tally import INVALID_PROBS, LEFT_OUT, NON_FINITE, Tally
 from jaxeval.results.report import ALL, AVERAGE, Report, Row
@@ -51,21 +51,20 @@ class ProtocolScorer:
         chosen = chosen.replace(dt=info.dt, unit=info.unit, slices=slices, by_step=True)
         scorer = cls(chosen, info.pred_len, info.rows, info.average)
         default_threshold = chosen.collision_threshold_m == Protocol.collision_threshold_m
-        if info.unit != "m" and default_threshold and any(MEASURES[name].pairs for name in chosen.metrics):
+        if info.unit != "m" and default_threshold and compares_agents(chosen):
             raise InputError(f"the data is in {info.unit}: set collision_threshold_m in that unit")
         return scorer
 
     @property
     def needs(self) -> Needs:
         joint, neighbours = self.protocol.joint, NEIGHBOUR_METRIC in self.protocol.metrics
-        compares_agents = any(MEASURES[name].pairs for name in self.protocol.metrics)
         return Needs(
             multi_agent=joint,
             joint=joint,
             context=neighbours,
             neighbours=neighbours,
             maps=self.protocol.reads_map,
-            packs=not (joint or neighbours or compares_agents or self.protocol.reads_map),
+            packs=not (joint or neighbours or compares_agents(self.protocol) or self.protocol.reads_map),
         )
 
     def inputs(self, batch: Batch | PackedBatch) -> dict[str, Tree]:
