@@ -137,12 +137,16 @@ def _checksums(name: str, data: jaxeval.Dataset, size: str, *, shuffle: bool) ->
         return sum(int(batch.scored.sum()) for batch in batches)
 
     def unchecked() -> int:
-        with mock.patch.object(StoredArray, "_check", lambda *_: None):
+        with mock.patch.multiple(StoredArray, _check=_nothing, _check_each_page=_nothing):
             return first_epoch()
 
     label = f"First epoch of {len(data):,} {name} scenes, {'shuffled' if shuffle else 'in order'}"
     targets = {"no checksums": 0.9} if size == "validation" else {}
     return Case(label, size, "host", first_epoch, {"no checksums": unchecked}, targets)
+
+
+def _nothing(*arguments: object) -> None:
+    pass
 
 
 def cold_batches(data: jaxeval.Dataset, size: str, count: int = 60) -> Case:

@@ -1,6 +1,7 @@
-"""One stored array: a plain .npy file, followed by a checksum for each of its pages.
+"""One stored array: a plain .npy file, followed by its running CRC-32 at each boundary of its pages.
 
 A page is what the system reads at once, so checking the rows of a batch reads nothing extra from the disk.
+Since the checksum runs on from page to page, one call checks any run of them.
 """
 
 import dataclasses
@@ -9,13 +10,12 @@ import itertools
 import math
 import mmap
 import os
-import struct
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import xxhash
+from zlib_ng.zlib_ng import crc32
 
 from jaxeval.data.store import paging
 from jaxeval.errors import InputError
@@ -23,8 +23,8 @@ from jaxeval.errors import InputError
 _PAGE = 4096
 _PAGES_AT_ONCE = 128
 _SMALL_FILE_PAGES = 64
-_DENSE_RUN_BYTES = 8 * _PAGE  # runs that lie closer than this are checked as one
-_CHECKSUM_BYTES = 8
+_DENSE_RUN_PAGES = 8  # runs that lie closer than this are checked as one
+_CHECKSUM = np.dtype("<u4")
 _T = TypeVar("_T")
 Rows = slice | np.ndarray
 
@@ -63,13 +63,10 @@ class _Geometry:
         return -(-(len(self.header()) + self.shape[0] * self.row_bytes) // _PAGE)
 
 
-def _first_seed(salt: str) -> int:
-    return xxhash.xxh3_64_intdigest(salt.encode()) >> 1  # leaves room to add a page's number
-
-
-def _checksums(pages: np.ndarray, seed: int) -> bytes:
-    """For `[n, _PAGE]` bytes. Each page has a seed of its own, which exposes one in the wrong place."""
-    return struct.pack(f"<{len(pages)}Q", *map(xxhash.xxh3_64_intdigest, pages, itertools.count(seed)))
+def _checksums(pages: bytes, first: int) -> list[int]:
+    """`first`, and then the running checksum after each page."""
+    each = np.frombuffer(pages, np.uint8).reshape(-1, _PAGE)
+    return list(itertools.accumulate(each, lambda before, page: crc32(page, before), initial=first))
 
 
 class ArrayWriter:
@@ -91,16 +88,15 @@ class ArrayWriter:
         self.rows += len(array)
 
     def finish(self, salt: str) -> None:
-        pages = self._geometry().pages()
+        """The checksum starts from the salt, which exposes a sound file in the wrong place."""
+        size, checksums = self._geometry().pages() * _PAGE, [crc32(salt.encode())]
         with self._path.open("r+b") as file:
             file.write(self._geometry().header())
-            file.truncate(pages * _PAGE)
-            for start in range(0, pages, _PAGES_AT_ONCE):
-                count = min(_PAGES_AT_ONCE, pages - start)
-                file.seek(start * _PAGE)
-                content = np.frombuffer(file.read(count * _PAGE), np.uint8).reshape(-1, _PAGE)
-                file.seek(0, os.SEEK_END)
-                file.write(_checksums(content, _first_seed(salt) + start))
+            file.truncate(size)
+            file.seek(0)
+            while pages := file.read(_PAGES_AT_ONCE * _PAGE):
+                checksums += _checksums(pages, checksums.pop())
+            file.write(np.array(checksums, _CHECKSUM).tobytes())
 
     def _geometry(self) -> _Geometry:
         return _Geometry(self.dtype, (self.rows, *self.row_shape))
@@ -115,7 +111,7 @@ class StoredArray:
         """`on_damage` may raise a better explanation than that the file is damaged."""
         self._on_damage = on_damage
         geometry = _Geometry(dtype, shape)
-        self.path, self.dtype, self.shape, self._seed = path, dtype, shape, _first_seed(salt)
+        self.path, self.dtype, self.shape, self._first_checksum = path, dtype, shape, crc32(salt.encode())
         self._offset, self._row_bytes = len(geometry.header()), geometry.row_bytes
         self._pages = geometry.pages()
         self._stamp: tuple[int, ...] = ()
@@ -146,7 +142,7 @@ class StoredArray:
     def _use_file(self, rows: Rows | Runs, reader: Callable[[np.ndarray], _T]) -> _T:
         content = self._mapped()
         if self._pages <= _SMALL_FILE_PAGES:
-            self._check(content, [(0, self._pages)])
+            self._check_each_page(content, 0, self._pages)
             self._kept = np.ndarray(self.shape, self.dtype, content[:], self._offset)
             return reader(self._kept)
         spans = self._spans(rows) if self._was_on_disk or self._unchecked is not None else []
@@ -154,8 +150,8 @@ class StoredArray:
         if not self._continues(rows):
             wanted = spans if self._was_on_disk else []
             paging.fetch_only(content, [(first * _PAGE, end * _PAGE) for first, end in wanted])
+        self._check(content, spans)
         result = reader(np.ndarray(self.shape, self.dtype, content, self._offset))
-        self._check(content, spans)  # afterwards, while the processor's cache still holds the pages
         self._was_on_disk = paging.disk_reads() > disk_reads
         return result
 
@@ -166,6 +162,9 @@ class StoredArray:
             status = os.fstat(descriptor)
             self._check_size(status)
             if _stamp(status) != self._stamp:
+                os.lseek(descriptor, self._pages * _PAGE, os.SEEK_SET)
+                if int.from_bytes(os.read(descriptor, _CHECKSUM.itemsize), "little") != self._first_checksum:
+                    raise DamagedFileError(self.path, "it belongs to other data, or under another name")
                 self._unchecked, self._kept, self._stamp = bytearray([1]) * self._pages, None, _stamp(status)
             return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
         finally:
@@ -180,41 +179,47 @@ class StoredArray:
         return start == expected
 
     def _check_size(self, status: os.stat_result) -> None:
-        if status.st_size != (expected := self._pages * (_PAGE + _CHECKSUM_BYTES)):
+        if status.st_size != (expected := self._pages * _PAGE + (self._pages + 1) * _CHECKSUM.itemsize):
             raise DamagedFileError(self.path, f"it has {status.st_size:,} bytes, not {expected:,}")
 
     def _check(self, content: mmap.mmap, spans: list[tuple[int, int]]) -> None:
         if (unchecked := self._unchecked) is None:
             return
-        pages, table = np.ndarray((self._pages, _PAGE), np.uint8, content), self._pages * _PAGE
+        view, stored = memoryview(content), self._stored_checksums(content).data
         for start, stop in spans:
             if (first := unchecked.find(1, start, stop)) < 0:
                 continue
             end = unchecked.rfind(1, first, stop) + 1
-            stored = content[table + first * _CHECKSUM_BYTES : table + end * _CHECKSUM_BYTES]
-            if (found := _checksums(pages[first:end], self._seed + first)) != stored:
-                page = first + int((np.frombuffer(found, "u8") != np.frombuffer(stored, "u8")).argmax())
-                raise DamagedFileError(self.path, f"a checksum fails at byte {page * _PAGE:,}")
-            unchecked[first:end] = bytes(end - first)
+            if crc32(view[first * _PAGE : end * _PAGE], stored[first]) != stored[end]:
+                self._check_each_page(content, first, end)
+            unchecked[first:end] = b"\0" * (end - first)
         if not unchecked[-1] and 1 not in unchecked:
             self._unchecked = None
 
+    def _stored_checksums(self, content: mmap.mmap) -> np.ndarray:
+        return np.frombuffer(content, _CHECKSUM, self._pages + 1, self._pages * _PAGE)
+
+    def _check_each_page(self, content: mmap.mmap, first: int, end: int) -> None:
+        stored = self._stored_checksums(content)[first : end + 1]
+        found = _checksums(content[first * _PAGE : end * _PAGE], int(stored[0]))
+        if found != stored.tolist():
+            page = first + int((stored != found).argmax()) - 1
+            raise DamagedFileError(self.path, f"a checksum fails at byte {page * _PAGE:,}")
+
     def _spans(self, rows: Rows | Runs) -> list[tuple[int, int]]:
         """Ranges of pages that hold these rows."""
-        if isinstance(rows, slice):
-            runs = [rows.indices(self.shape[0])[:2]]
-        else:
-            starts, stops = rows if isinstance(rows, Runs) else _as_runs(rows)
-            if (
-                len(starts)
-                and (stops.max() - starts.min()) * self._row_bytes < len(starts) * _DENSE_RUN_BYTES
-            ):
-                starts, stops = starts.min(keepdims=True), stops.max(keepdims=True)
-            runs = list(zip(starts.tolist(), stops.tolist(), strict=True))
         offset, size = self._offset, self._row_bytes
-        return [
-            ((offset + start * size) // _PAGE, -(-(offset + stop * size) // _PAGE)) for start, stop in runs
-        ]
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(self.shape[0])
+            return [((offset + start * size) // _PAGE, -(-(offset + stop * size) // _PAGE))]
+        starts, stops = rows if isinstance(rows, Runs) else _as_runs(rows)
+        if not len(starts):
+            return []
+        firsts, ends = (offset + starts * size) // _PAGE, (offset + _PAGE - 1 + stops * size) // _PAGE
+        apart = np.count_nonzero(firsts[1:] != firsts[:-1]) + 1
+        if (end := int(ends.max())) - (first := int(firsts.min())) < apart * _DENSE_RUN_PAGES:
+            return [(first, end)]
+        return list(zip(firsts.tolist(), ends.tolist(), strict=True))
 
 
 def rows_of(array: np.ndarray, rows: Rows) -> np.ndarray:

@@ -31,15 +31,18 @@ class TextTable:
 
 
 def _distinct(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct texts in any order, and each one's index. Hashes sort several times faster than text."""
+    """The distinct texts, and each one's index. They keep their order, so that a scene's lie on one page."""
     points = texts.view(np.uint32).reshape(len(texts), -1)
-    hashes = points @ np.cumprod(np.full(points.shape[1], _HASH_BASE))
+    hashes = points @ np.cumprod(np.full(points.shape[1], _HASH_BASE))  # which sort much faster than text
     values, codes = np.unique(hashes, return_inverse=True)
-    example = np.empty(len(values), np.intp)
-    example[codes] = np.arange(len(texts))
-    if np.array_equal(points.take(example.take(codes), axis=0), points):
-        return texts[example], codes
-    return np.unique(texts, return_inverse=True)  # two texts share a hash
+    first = np.empty(len(values), np.intp)
+    first[codes[::-1]] = np.arange(len(texts))[::-1]
+    same_as = first.take(codes)
+    if not np.array_equal(points.take(same_as, axis=0), points):  # two texts share a hash
+        _, first, codes = np.unique(texts, return_index=True, return_inverse=True)
+        same_as = first.take(codes)
+    is_first = same_as == np.arange(len(texts))
+    return texts[is_first], (np.cumsum(is_first) - 1).take(same_as)
 
 
 def texts_of(codes: np.ndarray, characters: StoredArray, spans: StoredArray) -> np.ndarray:
