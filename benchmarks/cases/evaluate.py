@@ -83,6 +83,8 @@ def _pedestrians(size: str, settings: Settings, lengths: dict[str, int]) -> Iter
     yield case(
         "evaluate a plain JAX function again", plain, {**flat, BASELINE: baseline}, {BASELINE: 1 / 1.5}
     )
+    social = _scorer(_social_function, data, *_ONE_MODE_KEYS)
+    yield case("evaluate a JAX function that reads its neighbours", social, {**flat, BASELINE: baseline}, {})
     if size != "tenfold":
         yield case("evaluate a NumPy function", _scorer(_numpy_function, data, *_ONE_MODE_KEYS), flat, {})
     yield case(
@@ -148,6 +150,11 @@ def _scorer(model: OneModel | str, data: jaxeval.Dataset, *keys: str) -> Callabl
 def _plain_function(observed: jaxeval.Observed, steps: int, key: jax.Array) -> jax.Array:
     last = observed.position[:, :, -1:]
     return last + (last - observed.position[:, :, -2:-1]) * jnp.arange(1, steps + 1)[:, None]
+
+
+def _social_function(observed: jaxeval.Observed, steps: int, key: jax.Array) -> jax.Array:
+    """The same forecasts, from a trace that mixes the agents, so that it has to see padded scenes."""
+    return _plain_function(observed, steps, key) + 0 * observed.position.mean()
 
 
 def _numpy_function(observed: jaxeval.Observed, steps: int, key: jax.Array) -> np.ndarray:

@@ -9,8 +9,9 @@ from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.evaluation.forecaster import Forecaster
 
-BATCH_POINTS = 2**21  # predicted points a device gets at once: 16 MB
-_MODEL_SLOTS = 2**11  # and agents, where a model's activations may be far larger than its output
+_BATCH_POINTS = 2**21  # predicted points a device gets at once: 16 MB
+MODEL_SLOTS = 2**11  # and agents, where a model's activations may be far larger than its output
+_CHEAP_SLOTS = 2**15
 _POINTS_PER_COMPILE = 2**25  # this much padding takes about as long as one more compile
 _LEAST_POINTS = 256  # reading an agent's slot costs about as much as predicting so many points
 _T = TypeVar("_T")
@@ -28,12 +29,17 @@ def planned_batches(
     widths, points = data.widths, forecaster.modes * data.info.pred_len
     spare_slots = _POINTS_PER_COMPILE // max(points, _LEAST_POINTS)
     merged = _merged_widths(widths, spare_slots) if forecaster.cheap else []
-    slots = devices * max(1, min(BATCH_POINTS // points, 2**15 if forecaster.cheap else _MODEL_SLOTS))
+    slots = devices * most_slots(points, _CHEAP_SLOTS if forecaster.cheap else MODEL_SLOTS)
     scenes = 1 << (max(1, len(data) // shard[1]) - 1).bit_length()
     if size is not None and size < scenes:
         # Only a power of two can be halved all the way down to what fits.
         scenes = size if size * max(widths) <= slots else 1 << (int(size).bit_length() - 1)
     return data.batches(scenes, shard=shard, max_agent_slots=slots, multiple_of=devices, widths=merged)
+
+
+def most_slots(points: int, limit: int) -> int:
+    """How many agents a device gets at once, if each has so many predicted points."""
+    return max(1, min(_BATCH_POINTS // points, limit))
 
 
 def _merged_widths(scenes_by_width: dict[int, int], slots: int) -> list[int]:

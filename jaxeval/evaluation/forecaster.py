@@ -34,7 +34,7 @@ from jaxeval.evaluation.calls import (
 )
 from jaxeval.forecast import Forecast, Predictor, as_forecast
 from jaxeval.limits import MAX_MODES, check_limit
-from jaxeval.scoring.interface import Needs
+from jaxeval.scoring.interface import Needs, Tree
 
 _COMPILED = "compiled by JAX"
 _PROBED_SCENES = 16
@@ -50,7 +50,7 @@ class Method(NamedTuple):
         shared: Arrays that every scene reads, such as a model's weights.
     """
 
-    inputs: Callable[..., SceneInputs | Forecast]
+    inputs: Callable[..., Tree]
     apply: Apply
     shared: object = None
 
@@ -58,13 +58,13 @@ class Method(NamedTuple):
     def compiled(self) -> bool:
         return self.apply is not _given
 
-    def finish(self, inputs: SceneInputs | Forecast) -> Forecast:
+    def finish(self, inputs: Tree) -> Forecast:
         if not self.compiled:
-            return typing.cast(Forecast, inputs)
+            return inputs
         with sending():
             return _applied(self.apply, self.shared, inputs)
 
-    def forecast(self, batch: Batch) -> Forecast:
+    def forecast(self, batch: Batch | PackedBatch) -> Forecast:
         """As NumPy arrays."""
         return jax.device_get(self.finish(self.inputs(batch)))
 
@@ -102,7 +102,7 @@ def forecaster(model: Predictor | Predictions, data: Dataset, *, seed: int, need
         if model is baseline:
             method = Method(SceneInputs.of, _Baseline(baseline, steps), short_seed)
             # A sample depends on its scene's key, so only a baseline with one mode ignores scenes.
-            alone = Method(_histories, _AgentByAgent(baseline, steps)) if modes == 1 else None
+            alone = Method(_histories, _PackedBaseline(baseline, steps)) if modes == 1 else None
             return _Fixed(method, modes, _COMPILED, alone)
     probe = next(data.select(future=False).batches(1, one_shape=True))
     source = _UsersPredictor(model, Request(steps, needs), short_seed, probe)
@@ -143,7 +143,7 @@ def _histories(batch: PackedBatch) -> SceneInputs:
 
 
 @dataclasses.dataclass(frozen=True)
-class _AgentByAgent:
+class _PackedBaseline:
     predictor: Callable[..., object]
     steps: int
 
@@ -155,6 +155,7 @@ class _UsersPredictor:
     """Compiled for each shape until a trace shows that it cannot be, and from then on called on the host."""
 
     def __init__(self, predictor: Predictor, request: Request, seed: np.uint32, probe: Batch) -> None:
+        from jaxeval.evaluation.agent_by_agent import agent_by_agent
         from jaxeval.evaluation.tracing import Tracer, is_cheap
 
         self._predictor, self._request, self._seed = predictor, request, seed
@@ -165,6 +166,8 @@ class _UsersPredictor:
             trace = self._tracer.first(probe.observed)
             self.modes, self.cheap, self.way = trace.modes, is_cheap(trace, SceneInputs.of(probe)), _COMPILED
             self._traced[scene_shape(probe)] = Method(SceneInputs.of, trace.apply, trace.shared)
+            if alone := agent_by_agent(trace.apply):
+                self.packed = Method(alone.inputs, alone, trace.shared)
         except UnfitToCompileError as unfit:
             self._move_to_host(unfit)
         if self._host:
@@ -205,5 +208,5 @@ GIVEN = Method(lambda forecast: forecast, _given)  # for forecasts that are made
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _applied(apply: Apply, shared: object, inputs: SceneInputs) -> Forecast:
+def _applied(apply: Apply, shared: object, inputs: Tree) -> Forecast:
     return apply(shared, inputs)

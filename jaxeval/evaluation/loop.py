@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -15,15 +15,17 @@ from jaxeval.data.subsets import Ids
 from jaxeval.errors import InputError
 from jaxeval.evaluation.feed import planned_batches, read_ahead
 from jaxeval.evaluation.folds import check_held_out
-from jaxeval.evaluation.forecaster import Apply, sending
-from jaxeval.evaluation.kept import Kept, from_all_hosts, identities, in_scene_order
+from jaxeval.evaluation.forecaster import GIVEN, Apply, sending
+from jaxeval.evaluation.kept import AnyBatch, Kept, from_all_hosts, identities, in_scene_order, scene_of
 from jaxeval.evaluation.models import Model, RowNames
-from jaxeval.evaluation.run import Run
-from jaxeval.evaluation.steps import packed_steps, packs, padded_steps
+from jaxeval.evaluation.run import Part, Run
+from jaxeval.evaluation.steps import packed_batches, packed_size, packed_steps, packs, padded_steps
+from jaxeval.forecast import Forecast
+from jaxeval.metrics.fusion import stored
 from jaxeval.progress import progress_bar
 from jaxeval.protocols.tally import Tally
 from jaxeval.results.report import Report, ScoredData
-from jaxeval.scoring.interface import Scorer, Scores
+from jaxeval.scoring.interface import Needs, Scorer, Scores
 
 _SCENES = "scenes"
 
@@ -151,16 +153,10 @@ def predict(
     run, pieces = Run(predictor, data, protocol, seed=seed), []
     check_held_out(run.models, data.info, trained_on)
     for part in run.parts:
-        for batch in read_ahead(
-            planned_batches(part.data.select(future=run.scorer.needs.neighbours), part.source)
-        ):
-            forecast = part.source.method(batch).forecast(batch)
-            wanted = batch.scored
-            if run.scorer.needs.neighbours:  # less those that the predictor gave no slot
-                wanted = wanted | (batch.tracked & ~np.isinf(forecast.positions[:, :, 0, 0, 0]))
-            piece = {name: array[wanted] for name, array in forecast.by_agent().items() if array is not None}
-            origin = batch.origin[np.nonzero(wanted)[0]]
-            pieces.append(piece | identities(batch, wanted) | {"origin": origin})
+        for batch, wanted, forecast in _forecasts(part, run.scorer.needs):
+            given = {name: array for name, array in forecast.by_agent().items() if array is not None}
+            piece = {name: array[wanted] for name, array in given.items()} | identities(batch, wanted)
+            pieces.append(piece | {"origin": batch.origin[scene_of(batch, wanted)]})
     if uneven := sorted({name for piece in pieces for name in piece.keys() ^ pieces[0].keys()}):
         raise InputError(f"only some of the forecasts have {uneven[0]}, and one file needs them all alike")
     table = in_scene_order(pieces)
@@ -174,6 +170,19 @@ def predict(
         data.info.pred_len // table["positions"].shape[2],
     )
     return Predictions(source=name, stride=stride, joint=run.scorer.needs.joint, **table)  # type: ignore[arg-type]
+
+
+def _forecasts(part: Part, needs: Needs) -> Iterator[tuple[AnyBatch, np.ndarray, Forecast]]:
+    """Each batch with its forecast, and a mask of the agents that belong in a file."""
+    if (method := part.source.packed) is not None and not needs.neighbours:
+        for packed in packed_batches(part, packed_size(part, part.data.agent_count)):
+            yield packed, packed.scored, method.forecast(packed)
+        return
+    for batch in read_ahead(planned_batches(part.data.select(future=needs.neighbours), part.source)):
+        forecast, wanted = part.source.method(batch).forecast(batch), batch.scored
+        if needs.neighbours:  # less those that the predictor gave no slot
+            wanted = wanted | (batch.tracked & ~np.isinf(forecast.positions[:, :, 0, 0, 0]))
+        yield batch, wanted, forecast
 
 
 def _describe(info: Info) -> str:
@@ -194,7 +203,11 @@ def _step(
     """Forecasts, scores and merges in one dispatch."""
 
     def on_device(shared: object, arrays: tuple) -> Scores:
-        scores = scorer.score(apply(shared, arrays[0]), arrays[1])
+        forecast = apply(shared, arrays[0])
+        if apply is not GIVEN.apply:  # or each metric's kernel would repeat a cheap predictor's arithmetic
+            positions = forecast.positions
+            forecast = forecast._replace(positions=stored(positions.ravel()).reshape(positions.shape))
+        scores = scorer.score(forecast, arrays[1])
         additive = jax.lax.psum(scores.additive, _SCENES) if mesh else scores.additive
         return scores._replace(additive=additive, per_agent=scores.per_agent if per_agent else {})
 

@@ -24,13 +24,14 @@ class Program:
     """A jaxpr whose outermost constants are arguments, so that new weights can reuse its compiled code.
 
     Attributes:
+        jaxpr: Its operations.
         text: Each operation, wire, literal and inner constant. A printed jaxpr would round or omit some.
         calls_python: It has a callback or another effect.
         may_be_cached: It holds a user's function that JAX traces only once, such as the body of a `jit`.
     """
 
     def __init__(self, traced: ClosedJaxpr, outputs: jax.tree_util.PyTreeDef) -> None:
-        self._jaxpr, self._outputs = traced.jaxpr, outputs
+        self.jaxpr, self._outputs = traced.jaxpr, outputs
         reader = _Reader()
         reader.read_jaxpr(traced.jaxpr, trusted=False)
         self.text = (outputs, np.array(reader.codes).tobytes(), *reader.words)
@@ -47,7 +48,7 @@ class Program:
         return isinstance(other, Program) and self._key == other._key
 
     def __call__(self, constants: Sequence[jax.Array | np.ndarray], *arguments: object) -> object:
-        run = jaxpr_as_fun(ClosedJaxpr(self._jaxpr, constants))
+        run = jaxpr_as_fun(ClosedJaxpr(self.jaxpr, constants))
         return jax.tree.unflatten(self._outputs, run(*jax.tree.leaves(arguments)))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxeval.arrays import aligned_empty
 from jaxeval.data.store.packed import PackedBatch
 from jaxeval.errors import InputError
-from jaxeval.evaluation.feed import BATCH_POINTS, planned_batches, read_ahead
+from jaxeval.evaluation.feed import MODEL_SLOTS, most_slots, planned_batches, read_ahead
 from jaxeval.evaluation.forecaster import GIVEN, Method
 from jaxeval.evaluation.kept import AnyBatch
 from jaxeval.evaluation.run import Part
@@ -50,15 +50,24 @@ def padded_steps(
 
 def packed_steps(part: Part, scorer: Scorer, agents_in_all: int, scenes: int | None) -> Iterator[Step]:
     """Steps of one size, which `agents_in_all` decides, so that the folds of a run share it."""
-    index, counts = part.data.scored_counts()
-    most = min(BATCH_POINTS // (part.source.modes * part.data.info.pred_len), _MOST_AGENTS)
-    fullest = int(counts.max(initial=1))
-    size = _step_size(agents_in_all, min(most, (scenes or most) * fullest), fullest)
+    size = packed_size(part, agents_in_all, scenes)
     if (method := part.source.packed) is None:
         return _from_padded_forecasts(part, scorer, size, scenes)
-    batches = (part.data.packed(index[run], size=size) for run in _runs(counts, size))
     # No thread reads ahead: the device already works while the next step is read.
-    return (Step.of(batch, method, scorer) for batch in batches)
+    return (Step.of(batch, method, scorer) for batch in packed_batches(part, size))
+
+
+def packed_size(part: Part, agents_in_all: int, scenes: int | None = None) -> int:
+    """The agents in each packed step, padding included."""
+    is_light = part.source.cheap or part.source.packed is None  # in which case the model runs apart
+    most = most_slots(part.source.modes * part.data.info.pred_len, _MOST_AGENTS if is_light else MODEL_SLOTS)
+    fullest = int(part.data.scored_counts()[1].max(initial=1))
+    return _step_size(agents_in_all, min(most, (scenes or most) * fullest), fullest)
+
+
+def packed_batches(part: Part, size: int) -> Iterator[PackedBatch]:
+    index, counts = part.data.scored_counts()
+    return (part.data.packed(index[run], size=size) for run in _runs(counts, size))
 
 
 def _step_size(agents: int, most: int, fullest: int) -> int:

@@ -39,9 +39,10 @@ class Shared(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class MappedProgram:
-    """One scene's program, mapped over a batch."""
+    """One scene's program, mapped over a batch. `scene` holds the types that it was traced for."""
 
     program: Program
+    scene: Observed
 
     def __call__(self, shared: Shared, inputs: SceneInputs) -> Forecast:
         def one_scene(observed: Observed, key: jax.Array) -> Forecast:
@@ -114,11 +115,11 @@ class Tracer:
                 raise UnfitToCompileError(_KEEPS_STATE)
             return self._request.checked(output, observed)
 
-        axes = [(self._axis, 1)] if self._axis else None
+        axes, scene = [(self._axis, 1)] if self._axis else None, jax.tree.map(_one_scene_of, observed)
         try:
             traced, output = jax.make_jaxpr(one_scene, axis_env=axes, return_shape=True)(
                 arrays,
-                jax.tree.map(_one_scene_of, observed),
+                scene,
                 _key_type(jax.config.values["jax_default_prng_impl"]),
             )
             program = Program(traced, jax.tree.structure(output))
@@ -134,7 +135,7 @@ class Tracer:
         # NumPy's are copied, since the predictor may write to them again.
         constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
         shared = Shared(constants, arrays, self._seed)
-        return Trace(MappedProgram(program), shared, output.positions.shape[2], self._state.draws())
+        return Trace(MappedProgram(program, scene), shared, output.positions.shape[2], self._state.draws())
 
 
 def is_cheap(trace: Trace, inputs: SceneInputs) -> bool:

@@ -89,11 +89,11 @@ def check_values(predictions: Predictions, among: np.ndarray | bool = True) -> N
 
 
 def _all_finite(array: np.ndarray) -> bool:
-    """A sum of squares is finite only if its terms are, and needs no temporary."""
+    """A sum is finite only if its terms are, and needs no temporary. `einsum` adds the fastest."""
     if array.dtype.kind != "f":
         return True
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(np.vdot(array, array)))
+        return bool(np.isfinite(np.einsum(array, list(range(array.ndim)), [])))
 
 
 def check_against_data(predictions: Predictions, now: Present, unit: str) -> None:

@@ -1,6 +1,7 @@
 """Matches the rows of `Predictions` with a data set's agents, and lays them out as its batches."""
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from jaxeval.errors import InputError
 
 _PACK_AGENTS = 2**17
 _BLOCK_BYTES = 2**19  # this many bytes of forecasts stay in the cache while they are recentred
+_BUFFER_ITEMS = 128  # NumPy copies rows that are shorter than its buffer, to join them
 
 
 class Scenes(NamedTuple):
@@ -67,17 +69,18 @@ class MatchedPredictions:
                 f"{source}: {predictions.name_row(0)} has {predictions.positions.shape[2]} steps, "
                 f"expected {data.info.pred_len // predictions.stride}"
             )
-        self.scenes, self.agents = scenes, agents = _scenes_and_agents(data, context=neighbours)
-        self.scene = np.repeat(np.arange(len(scenes.index)), scenes.agent_count)
-        self.rows, recording = _rows_for(scenes, self.scene, agents.agent_id, predictions)
+        with ThreadPoolExecutor(1) as beside:  # reading every value takes as long as matching the rows
+            every_row = beside.submit(check_values, predictions)
+            self.scenes, self.agents = scenes, agents = _scenes_and_agents(data, context=neighbours)
+            self.scene = np.repeat(np.arange(len(scenes.index)), scenes.agent_count)
+            self.rows, recording = _rows_for(scenes, self.scene, agents.agent_id, predictions)
         self._check_coverage(data.info.windows)
 
         scored = np.flatnonzero(agents.scored) if neighbours else np.s_[:]
         step = agents.step * predictions.stride
         now = Present(self.rows, recording, agents.position, step, agents.heading, agents.origin).take(scored)
-        is_scored = np.zeros(len(predictions.agent_id), bool)
-        is_scored[now.row] = True
-        check_values(predictions, is_scored)
+        if every_row.exception():  # which counts only if it is a scored agent's
+            check_values(predictions, np.isin(np.arange(len(predictions.agent_id)), now.row))
         check_against_data(predictions, now, data.info.unit)
 
         self.left_out = np.zeros(len(self.rows), bool)
@@ -131,14 +134,7 @@ class MatchedPredictions:
             array[len(rows) :] = 0
             if name != "positions":
                 array[: len(rows)] = given[name].take(rows, axis=0)
-        positions, origin = given["positions"], self.agents.origin[agents, None]
-        recentred = arrays["positions"].reshape(size, positions[0].size).view(np.complex64)
-        block = max(1, _BLOCK_BYTES // positions[0].nbytes)
-        for start in range(0, len(rows), block):
-            chosen = np.s_[start : min(start + block, len(rows))]
-            points = positions[rows[chosen]].astype(np.float64, order="C", copy=False)
-            paths = points.reshape(len(points), -1).view(np.complex128)
-            np.subtract(paths, origin[chosen], out=recentred[chosen], casting="same_kind")
+        _recentre(given["positions"], rows, self.agents.origin[agents], out=arrays["positions"])
         return arrays
 
     def _check_coverage(self, windows: str) -> None:
@@ -156,6 +152,19 @@ class MatchedPredictions:
                 f"{predictions.source} predicts {predictions.name_row(int(unused.argmax()))}, which is not "
                 f"among the data's scored agents ({unused.sum():,} in all): {advice}"
             )
+
+
+def _recentre(positions: np.ndarray, rows: np.ndarray, origin: np.ndarray, out: np.ndarray) -> None:
+    """Subtracts each row's complex origin in float64, and only then narrows it."""
+    block = max(1, _BLOCK_BYTES // positions[0].nbytes)
+    with np.errstate():  # which restores the size
+        np.setbufsize(_BUFFER_ITEMS)
+        for start in range(0, len(rows), block):
+            chosen = np.s_[start : min(start + block, len(rows))]
+            points = positions[rows[chosen]].astype(np.float64, order="C", copy=False)
+            paths = points.reshape(len(points), -1).view(np.complex128)
+            paths -= origin[chosen, None]
+            out[chosen] = points
 
 
 def _rows_for(

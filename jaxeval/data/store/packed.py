@@ -1,6 +1,7 @@
 """Batches whose agents lie end to end, for work that needs no scenes. They read less than padded ones."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -43,7 +44,7 @@ class PackedBatch:
         """The last observed steps of such an array, which are all that is read of it."""
         if name in self._arrays:
             return np.ascontiguousarray(self._arrays[name][:, -steps:])
-        return self._read(name, self._rows, self.size, np.s_[:, -steps:])
+        return self._read(name, self._rows, self.size, steps)
 
     def by_scene(self, name: str) -> np.ndarray:
         """One of the store's arrays with a row for each scene, such as "origin"."""
@@ -109,15 +110,16 @@ class PackedBatch:
     def groups(self) -> dict[str, np.ndarray]:
         return {name: self.by_agent(GROUP + name) for name in self._store.manifest.info.slices}
 
-    def _read(
-        self, name: str, rows: Sequence[tuple[Rows, int]], size: int, within: tuple[slice, ...] = ()
-    ) -> np.ndarray:
+    def _read(self, name: str, rows: Sequence[tuple[Rows, int]], size: int, steps: int = 0) -> np.ndarray:
+        """With `steps`, only so many of each row's last."""
         declared = self._store.manifest.arrays[name]
-        row_shape = np.empty((0, *declared.row_shape))[within].shape[1:]
+        row_shape = declared.row_shape
+        if steps:
+            row_shape = (min(steps, row_shape[0]), *row_shape[1:])
         packed, start = aligned_empty((size, *row_shape), declared.dtype), 0
         for part, (chosen, count) in zip(self._parts, rows, strict=True):
             out = packed[start : start + count]
-            part.bucket.arrays[name].use(chosen, functools.partial(_copy, chosen, within, out))
+            part.bucket.arrays[name].use(chosen, functools.partial(_copy, chosen, out))
             start += count
         packed[start:] = 0
         if not declared.is_text:
@@ -126,10 +128,14 @@ class PackedBatch:
         return np.concatenate([texts, np.zeros((size - start, *row_shape), texts.dtype)])
 
 
-def _copy(rows: Rows, within: tuple[slice, ...], out: np.ndarray, stored: np.ndarray) -> None:
-    if isinstance(rows, slice):
-        out[:] = stored[rows][within]
-    elif within:  # `take` would copy the whole of a strided array first
-        out[:] = stored.take(rows, axis=0)[within]
+def _copy(rows: Rows, out: np.ndarray, stored: np.ndarray) -> None:
+    """`out` may have room for only the end of each row."""
+    if out.shape[1:] != stored.shape[1:]:
+        # As one item each, the ends are gathered without the rest of their rows.
+        whole, end = (array.itemsize * math.prod(array.shape[1:]) for array in (stored, out))
+        ends = stored.reshape(-1).view(np.uint8).reshape(-1, whole)[:, -end:].view(f"V{end}")[:, 0]
+        out.reshape(-1).view(ends.dtype)[:] = ends[rows]
+    elif isinstance(rows, slice):
+        out[:] = stored[rows]
     else:
         stored.take(rows, axis=0, out=out, mode="clip")  # the other modes go through a buffer
