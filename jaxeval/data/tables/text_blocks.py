@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Columns = dict[int, "pa.Array"]
-_NEWLINE, _SPACE = b"\n "
+_NEWLINE, _SPACE, _TAB = b"\n \t"
 _MAYBE_COMMENT = re.compile(r'^[^\S\n]*"?#[\s",;|]', re.MULTILINE)
-_PIECE = 2**16
+_ROW = re.compile(rb".+")
 _OTHER_SPACES = b"\t\v\f\x1c\x1d\x1e\x1f"
 
 
@@ -38,7 +38,6 @@ class Block:
     Attributes:
         text: The lines, each with its end.
         line_count: How many there are.
-        rows: The index of each line that is not empty.
     """
 
     def __init__(self, text: str, separator: str | None, width: int) -> None:
@@ -48,11 +47,17 @@ class Block:
         self._is_plain = not has_open_quote and not ("#" in text and _MAYBE_COMMENT.search(text))
         self._bytes = text.encode() if separator else _single_spaced(text)
         self._separator, self._width = separator or " ", width
-        ends = np.flatnonzero(np.frombuffer(self._bytes, np.uint8) == _NEWLINE)
-        self.line_count, self.rows = len(ends), np.flatnonzero(np.diff(ends, prepend=-1) > 1)
-        first_row = self._bytes[self.rows[0] : ends[self.rows[0]]] if len(self.rows) else b""
+        self.line_count = int(np.count_nonzero(np.frombuffer(self._bytes, np.uint8) == _NEWLINE))
+        first_row = match[0] if (match := _ROW.search(self._bytes)) else b""
         first_cells = re.sub(rb'"[^"]*"', b"", first_row).count(self._separator.encode()) + 1
         self._empty_cells = max(first_cells - width, 0)
+
+    def rows(self, count: int) -> np.ndarray:
+        """The index of each line that is not empty, given how many rows the lines hold."""
+        if count == self.line_count:
+            return np.arange(count, dtype=np.int32)
+        ends = np.flatnonzero(np.frombuffer(self._bytes, np.uint8) == _NEWLINE)
+        return np.flatnonzero(np.diff(ends, prepend=-1) > 1).astype(np.int32)
 
     def columns(self, kinds: Mapping[int, Kind], decimal_mark: str = ".") -> Columns | None:
         """These columns, if each line is one full row and each number is plain or empty."""
@@ -84,7 +89,8 @@ class Block:
             )
         except pa.ArrowException:
             return None
-        if not table.num_rows or table.num_rows != len(self.rows):  # a quoted cell holds a line break
+        rows = table.num_rows
+        if not rows or rows != len(self.rows(rows)):  # a quoted cell holds a line break
             return None
         return {column: table[names[column]].chunk(0) for column in kinds}
 
@@ -104,24 +110,18 @@ def cells_of(column: "pa.Array") -> Cells:
 
 
 def _single_spaced(text: str) -> bytes:
-    """The lines with one space between their cells and none around them."""
+    """The lines with one space between their cells. Further ones become tabs, which pyarrow trims."""
     if not text.isascii():
         text = re.sub(r"[^\S\n]", " ", text)
     spaced = text.encode()
     if any(space in spaced for space in _OTHER_SPACES):
         spaced = spaced.translate(bytes.maketrans(_OTHER_SPACES, b" " * len(_OTHER_SPACES)))
     characters = np.frombuffer(spaced, np.uint8)
-    # In pieces, since fresh memory for whole masks would cost more than the work does.
-    pieces = (characters[max(at - 1, 0) : at + _PIECE] for at in range(0, len(spaced), _PIECE))
-    spaced = b"".join([spaced[:1].strip(b" "), *map(_after_first, pieces)])
-    return spaced.replace(b" \n", b"\n")
-
-
-def _after_first(characters: np.ndarray) -> bytes:
-    """All but the first character, without the spaces that follow a space or start a line."""
-    is_space = characters == _SPACE
-    is_extra = is_space[1:] & (is_space[:-1] | (characters[:-1] == _NEWLINE))
-    if not is_extra.any():
-        return characters[1:].tobytes()
-    # Deleting a byte that UTF-8 never holds is faster than selecting the others.
-    return (characters[1:] | is_extra * np.uint8(255)).tobytes().translate(None, b"\xff")
+    is_space, is_end = characters == _SPACE, characters == _NEWLINE
+    is_extra = is_space.copy()
+    is_extra[1:] &= is_space[:-1] | is_end[:-1]
+    has_extra = is_extra.any()
+    # A tab would hide a quote, and spaces at a line's end would start another cell.
+    if (has_extra and '"' in text) or (is_space[:-1] & is_end[1:]).any():
+        return characters[~is_extra].tobytes().replace(b" \n", b"\n")
+    return (characters - is_extra.view(np.uint8) * np.uint8(_SPACE - _TAB)).tobytes() if has_extra else spaced

@@ -16,6 +16,7 @@ COMMENT = re.compile(r"#(\s|$)")
 _SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of spaces and tabs
 _NUMBER = re.compile(r"\s*[-+\u2212]?(\d+([.,]\d+|\.)?|\.\d+)([eE][-+]?\d+)?\s*")
 _STARTS_A_WORD = re.compile(r'[\s"]*[^\W\d]').match
+_WITHOUT_NUMBERS = str.maketrans("", "", "0123456789.+-")
 _TIME_OF_DAY = re.compile(r"\s*\d\d:\d\d:\d\d")
 
 
@@ -46,15 +47,15 @@ def date_in_seconds(cell: str) -> float:
 
 def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str) -> TextLayout:
     """The first header that names every required field, or else the first line of mostly numbers."""
-    first_row = None
+    first_row, rows_seen = None, set[str]()
     for index, line in enumerate(head):
         if len(line) > MAX_LINE_CHARACTERS:
             _check_not_transposed(head, schema, chosen, source)
             raise InputError(
                 f"{source}, line {index + 1}: a line's limit is {MAX_LINE_CHARACTERS:,} characters"
             )
-        if first_row is not None and not re.search(r"[^\W\deE]", line):
-            continue  # with no letters it is no header
+        if (words := line.translate(_WITHOUT_NUMBERS)) in rows_seen:
+            continue  # it is no more a header than an earlier row with the same words
         span = next((n for n in (1, 2, 3, 4) if "".join(head[index : index + n]).count('"') % 2 == 0), 1)
         text = "".join(head[index : index + span]).lstrip("# ")  # a quoted cell may hold line breaks
         splits = {separator: _cells(text, separator) for separator in _SEPARATORS}
@@ -68,6 +69,8 @@ def find_layout(head: Sequence[str], schema: Schema, chosen: Chosen, source: str
             separator = max(splits, key=lambda s: (_count_numbers(splits[s]), all(splits[s])))
             if _is_row(splits[separator]):
                 first_row = index, separator
+        if first_row is not None:
+            rows_seen.add(words)
 
     _check_not_transposed(head, schema, chosen, source)
     above = [(i, line) for i, line in enumerate(head[: first_row[0] if first_row else None]) if plain(line)]

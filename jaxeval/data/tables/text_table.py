@@ -7,6 +7,7 @@ a fault is split line by line instead, as the header was.
 import collections
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import os
@@ -33,8 +34,9 @@ from jaxeval.data.tables.text_layout import (
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
-BLOCK_CHARACTERS = 2**20
-_THREADED_BLOCKS = 4  # for fewer, starting threads takes longer than it saves
+BLOCK_CHARACTERS = 2**18  # few enough that a block's copies reuse the last one's memory
+_THREADED_BYTES = 2**22  # for fewer, starting threads takes longer than it saves
+_THREADED_BLOCK = 4  # times as long, so that the threads wait less for Python's lock
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _EMPTY = ("", "NA", "null", "NULL", "None")
 
@@ -44,8 +46,9 @@ def read_text_table(path: Path, schema: Schema, chosen: Chosen) -> Table:
         head = list(itertools.islice(file, HEAD_LINES))
         layout = find_layout(head, schema, chosen, str(path))
         parser = _Parser(str(path), layout, schema)
-        texts = itertools.chain(["".join(head[layout.skip :]) + _more(file)], iter(lambda: _more(file), ""))
-        is_long = path.stat().st_size > _THREADED_BLOCKS * BLOCK_CHARACTERS
+        is_long = path.stat().st_size > _THREADED_BYTES
+        more = functools.partial(_more, file, BLOCK_CHARACTERS * (_THREADED_BLOCK if is_long else 1))
+        texts = itertools.chain(["".join(head[layout.skip :]) + more()], iter(more, ""))
         blocks = in_threads(parser.split, texts, os.cpu_count() or 1) if is_long else map(parser.split, texts)
         for block, columns in blocks:
             if not parser.add_block(block, columns):
@@ -54,8 +57,8 @@ def read_text_table(path: Path, schema: Schema, chosen: Chosen) -> Table:
     return parser.table()
 
 
-def _more(file: TextIO) -> str:
-    return file.read(BLOCK_CHARACTERS) + file.readline()
+def _more(file: TextIO, characters: int) -> str:
+    return file.read(characters) + file.readline()
 
 
 class _Parser:
@@ -91,7 +94,7 @@ class _Parser:
             columns = block.columns(self._kinds(as_text), mark)
         if columns is None:
             return False
-        lines = (self.next_line + block.rows).astype(np.int32)
+        lines = self.next_line + block.rows(len(next(iter(columns.values()))))
         numbers = {f: floats_of(columns[column]) for f, column in fields.items() if f not in as_text}
         if np.all([np.isnan(values) for values in numbers.values()], axis=0).any():
             return False  # it may be a row of empty cells

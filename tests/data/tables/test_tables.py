@@ -27,6 +27,8 @@ SAME_TABLE = {
     "tabs": CLEAN.replace(",", "\t"),
     "aligning tabs": ROWS.replace(",", "\t\t"),
     "spaces": each_row(lambda cells: "  " + "   ".join(cells)),
+    "spaces at both ends": each_row(lambda cells: " " + "  ".join(cells) + "  "),
+    "spaces before quotes": each_row(lambda cells: "  ".join([*cells, '"a b"'])),
     "bars": CLEAN.replace(",", "|"),
     "space after commas": CLEAN.replace(",", ", "),
     "decimal commas": DECIMAL_COMMAS,
