@@ -14,6 +14,7 @@ from jaxtyping import ArrayLike, Bool, Float
 from jaxeval.errors import InputError
 from jaxeval.metrics.blocks import block_size, fold_chosen, map_chosen, rows
 from jaxeval.metrics.distance import squared_distance, widen
+from jaxeval.metrics.fusion import stored
 from jaxeval.metrics.inputs import as_array, as_mask, broadcasting, check_shape, counted_modes, narrowed
 from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.reduction import SHORT_HORIZON, any_step
@@ -194,11 +195,13 @@ def _passes(x: Array, y: Array, next_x: Array, next_y: Array, threshold: Array) 
 def _few_pairs(pred: Array, valid: Array, counted: Array, threshold: Array) -> tuple[Array, Array]:
     """As `_all_pairs` at the steps alone, in the CPU's form. For few agents, no search pays."""
     read = valid[..., None, :] & counted[..., None]
-    # NaN fails every comparison. The barrier makes each coordinate contiguous for the loop over pairs.
-    x, y = lax.optimization_barrier([jnp.where(read, widen(pred[..., axis]), jnp.nan) for axis in range(2)])
-    dx, dy = (part[..., :, None, :, :] - part[..., None, :, :, :] for part in (x, y))
-    others = ~jnp.eye(pred.shape[-4], dtype=bool)[..., None]
-    hit = (any_step(_is_inside(dx, dy, threshold)) & others).any(axis=-2)
+    # NaN fails every comparison. Each coordinate is stored, so that the loop over pairs reads it in order.
+    x, y = stored([jnp.where(read, widen(pred[..., axis]), jnp.nan) for axis in range(2)])
+    agents = np.arange(pred.shape[-4])
+    first, second = np.triu_indices(len(agents), 1)
+    dx, dy = (part[..., first, :, :] - part[..., second, :, :] for part in (x, y))
+    is_in_pair = ((agents[:, None] == first) | (agents[:, None] == second))[..., None]
+    hit = (any_step(_is_inside(dx, dy, threshold))[..., None, :, :] & is_in_pair).any(axis=-2)
     return hit, any_step(read & ~(jnp.isfinite(x) & jnp.isfinite(y)))
 
 

@@ -82,6 +82,6 @@ def _block_count(pred: Array, keeps_paths: bool) -> int:
     may_be_sharded = jax.device_count() > 1 or any(jax.typeof(pred).sharding.spec)
     if len(agents) < 2 or temporaries < LARGE_BYTES or may_be_sharded:
         return 1
-    if _is_copied(pred):
-        temporaries += pred.size * pred.dtype.itemsize
+    if _is_copied(pred):  # the copy counts in part, or a block would be too small for two cores to share
+        temporaries += pred.size * pred.dtype.itemsize // 4
     return min(agents[0], math.ceil(temporaries / BLOCK_BYTES))
