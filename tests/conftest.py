@@ -1,15 +1,24 @@
+import gc
 import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
-# Most of the tests' time is spent compiling, and leaving the machine code unoptimised halves that. XLA's own
-# passes still run. .ci/run repeats the kernels' tests with this set to 0.
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# Most of the tests' time is spent compiling, so they ask for machine code that is quick to make. XLA's own
+# passes still run. .ci/run repeats the kernels' tests with this set to 0, as users compile them.
+if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
+    has_quick_emitters = tuple(map(int, version("jaxlib").split(".")[:2])) < (0, 11)
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_cpu_parallel_codegen_split_count=1"
+        + (" --xla_cpu_use_fusion_emitters=false" if has_quick_emitters else ""),
+    )
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the other workers' cores
+gc.set_threshold(100_000, 50, 100)  # JAX's caches hold millions of objects, which a full collection walks
 
 pytest_plugins = ["tests.av2.fixtures", "tests.comparison.fixtures"]
 
@@ -30,15 +39,21 @@ def cache_of_the_tests(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["cpu", "accelerator"])
-def each_form(request, monkeypatch):
-    """Runs the accelerators' form on the CPU too."""
+@pytest.fixture(scope="session")
+def form():
+    """A setting for each of whose values JAX keeps its traces apart."""
     import jax
 
+    return jax.make_user_context("cpu")
+
+
+@pytest.fixture(params=["cpu", "accelerator"])
+def each_form(request, monkeypatch, form):
+    """Runs the accelerators' form on the CPU too."""
     if request.param == "accelerator":
-        monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, default, **others: default(*args))
-        jax.clear_caches()
-        request.addfinalizer(jax.clear_caches)
+        monkeypatch.setattr("jax.lax.platform_dependent", lambda *args, default, **others: default(*args))
+    with form(request.param):
+        yield
 
 
 @pytest.hookimpl(wrapper=True)

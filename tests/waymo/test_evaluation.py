@@ -71,7 +71,7 @@ def assert_report(report, expected):
 
 
 def run(*command, devices=1):
-    flags = {"XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}"}
+    flags = {"JAX_NUM_CPU_DEVICES": str(devices)}
     command = [sys.executable, "-m", *map(str, command)]
     return subprocess.run(command, cwd=ROOT, env=os.environ | flags, capture_output=True, text=True)
 
