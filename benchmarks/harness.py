@@ -15,6 +15,7 @@ import numpy as np
 
 SIZES = ("small", "validation", "tenfold")
 OURS = "jaxeval"
+_LIMIT_TURNS = 8
 _TURN_S, _ENOUGH_S, _SLOW_S = 0.05, 2.0, 5.0
 
 
@@ -97,7 +98,8 @@ def _first_call(function: Callable[[], Any]) -> SelfTimed:
 def read_limit() -> float:
     """Bytes a second at which the default device sums a 256 MB array: the best of several tries."""
     array, total = jnp.ones(2**26, jnp.float32), jax.jit(jnp.sum)
-    return array.nbytes / min(_call(lambda: total(array)).seconds for _ in range(60))
+    times = [seconds for _ in range(_LIMIT_TURNS) for seconds in _turn(lambda: total(array))]
+    return array.nbytes / min(times)
 
 
 def run_case(case: Case) -> dict[str, Any]:

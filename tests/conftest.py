@@ -17,6 +17,7 @@ if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
         "--xla_cpu_parallel_codegen_split_count=1"
         + (" --xla_cpu_use_fusion_emitters=false" if has_quick_emitters else ""),
     )
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the other workers' cores
 gc.set_threshold(100_000, 50, 100)  # JAX's caches hold millions of objects, which a full collection walks
 
