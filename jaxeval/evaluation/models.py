@@ -4,6 +4,7 @@ import functools
 import math
 import types
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -40,7 +41,13 @@ def reads_neighbours(model: OneModel) -> bool:
 
 def needs_maps(model: OneModel) -> bool | None:
     """None if it does not say, and so sees the maps where the data has them."""
-    return False if isinstance(model, Predictions) else getattr(model, "needs_maps", None)
+    return False if isinstance(model, Predictions) else _stated(model, "needs_maps")
+
+
+def _stated(model: object, name: str) -> Any:
+    """An attribute of the model, or else of the function or object that it binds."""
+    inner = model.func if isinstance(model, functools.partial) else getattr(model, "__self__", None)
+    return getattr(model, name, None if inner is None else _stated(inner, name))
 
 
 def parameter_count(predictor: OneModel) -> int | None:
@@ -54,7 +61,7 @@ def parameter_count(predictor: OneModel) -> int | None:
 
 def check_expectations(model: OneModel, info: Info) -> None:
     """A model's `expects` maps fields of `Info`, such as `dt`, to the values that it was built for."""
-    expects = getattr(model, "expects", None)
+    expects = _stated(model, "expects")
     for name, value in expects.items() if isinstance(expects, Mapping) else ():
         found = getattr(info, str(name), value)
         if not (math.isclose(found, value, rel_tol=0.01) if isinstance(found, float) else found == value):

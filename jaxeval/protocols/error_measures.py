@@ -12,7 +12,7 @@ from jaxeval.metrics.displacement import is_miss
 from jaxeval.metrics.distance import distance
 from jaxeval.metrics.masked import Masked, at_mode, expectation, take_path
 from jaxeval.metrics.unrolled import folded, index_of_least, least
-from jaxeval.protocols.measures import LENGTH, Metric, measure
+from jaxeval.protocols.measures import LENGTH, measure, template
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.selection import Top
 
@@ -32,8 +32,8 @@ def _a_choice(rules: Rules, k: int, modes: int) -> bool:
     return k > 1
 
 
-_ADE = Metric("ADE", LENGTH, "mean distance over the valid steps", is_headline=True)
-_FDE = Metric("FDE", LENGTH, "distance at the last valid step", is_final_error=True, is_headline=True)
+_ADE = template("ADE", LENGTH, "mean distance over the valid steps", is_headline=True)
+_FDE = template("FDE", LENGTH, "distance at the last valid step", is_final_error=True, is_headline=True)
 
 
 @measure(_ADE, _FDE, applies=_one_mode)
@@ -41,14 +41,14 @@ def ade(top: Top) -> tuple[Masked, ...]:
     return first_mode(top)
 
 
-@measure(Metric("MSE", LENGTH + "^2", "mean squared distance over the valid steps"), applies=_one_mode)
+@measure(template("MSE", LENGTH + "^2", "mean squared distance over the valid steps"), applies=_one_mode)
 def mse(top: Top) -> tuple[Masked, ...]:
     squares = folded(top.best_distances**2, lax.add)
     return (top.errors.per_agent(squares / jnp.maximum(top.errors.paths.steps, 1)),)
 
 
 @measure(
-    Metric(
+    template(
         "RMSE@{time}s",
         LENGTH,
         "root mean square distance at {time} s, of the most probable mode, or the first if none is ranked",
@@ -70,13 +70,15 @@ def _min_ade(top: Top) -> Array:
     return least(top.ade) if top.errors.rules.ade_mode == "independent" else top.at_best(top.ade)
 
 
-@measure(Metric("minADE_{k}", LENGTH, "each agent's {ade} among {modes}", is_headline=True), applies=_best_of)
+@measure(
+    template("minADE_{k}", LENGTH, "each agent's {ade} among {modes}", is_headline=True), applies=_best_of
+)
 def min_ade(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(_min_ade(top)),)
 
 
 @measure(
-    Metric(
+    template(
         "minFDE_{k}", LENGTH, "each agent's smallest FDE among {modes}", is_final_error=True, is_headline=True
     ),
     applies=_best_of,
@@ -85,7 +87,7 @@ def min_fde(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(least(top.fde)),)
 
 
-@measure(Metric("ADE_at_minFDE_{k}", LENGTH, "ADE at the smallest FDE among {modes}"), applies=_a_choice)
+@measure(template("ADE_at_minFDE_{k}", LENGTH, "ADE at the smallest FDE among {modes}"), applies=_a_choice)
 def ade_at_min_fde(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(top.at_best(top.ade)),)
 
@@ -95,12 +97,12 @@ def _missed(top: Top, error: Array) -> Array:
     return is_miss(error, rules.miss_threshold_m, rules.miss_inclusive).astype(error.dtype)
 
 
-@measure(Metric("MR_{k}", "", "1 if each of {modes} is {missed}", is_headline=True))
+@measure(template("MR_{k}", "", "1 if each of {modes} is {missed}", is_headline=True))
 def miss_rate(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(_missed(top, least(top.miss_distance)), if_non_finite=1),)
 
 
-@measure(Metric("MissRate_{k}", "", "1 if each of {modes} is {missed}", is_headline=True))
+@measure(template("MissRate_{k}", "", "1 if each of {modes} is {missed}", is_headline=True))
 def nuscenes_miss_rate(top: Top) -> tuple[Masked, ...]:
     return miss_rate(top)
 
@@ -110,25 +112,25 @@ def _with_brier(top: Top, errors: Array, probs: Array, chosen: Callable[[Array],
     return chosen(penalised) if top.errors.rules.brier_mode == "best_fde" else least(penalised)
 
 
-@measure(Metric("brier-minFDE_{k}", LENGTH, "FDE + (1 - p)^2, {brier} among {modes}", is_headline=True))
+@measure(template("brier-minFDE_{k}", LENGTH, "FDE + (1 - p)^2, {brier} among {modes}", is_headline=True))
 def brier_min_fde(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(_with_brier(top, top.fde, top.probs, top.at_best)),)
 
 
-@measure(Metric("brier-minADE_{k}", LENGTH, "ADE + (1 - p)^2, {brier} among {modes}"))
+@measure(template("brier-minADE_{k}", LENGTH, "ADE + (1 - p)^2, {brier} among {modes}"))
 def brier_min_ade(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent(_with_brier(top, top.ade, top.probs, top.at_best)),)
 
 
-@measure(Metric("Brier_{k}", "", "(1 - p)^2 alone, at the smallest FDE among {modes}"))
+@measure(template("Brier_{k}", "", "(1 - p)^2 alone, at the smallest FDE among {modes}"))
 def brier(top: Top) -> tuple[Masked, ...]:
     return (top.errors.per_agent((1 - top.at_best(top.probs)) ** 2),)
 
 
 @measure(
-    Metric("p-minADE_{k}", LENGTH, "ADE - ln max(p, 0.05), at the smallest FDE among {modes}"),
-    Metric("p-minFDE_{k}", LENGTH, "FDE - ln max(p, 0.05), at the smallest FDE among {modes}"),
-    Metric("p-MR_{k}", "", "1 if each of {modes} is {missed}, else 1 - p at the smallest FDE"),
+    template("p-minADE_{k}", LENGTH, "ADE - ln max(p, 0.05), at the smallest FDE among {modes}"),
+    template("p-minFDE_{k}", LENGTH, "FDE - ln max(p, 0.05), at the smallest FDE among {modes}"),
+    template("p-MR_{k}", "", "1 if each of {modes} is {missed}, else 1 - p at the smallest FDE"),
 )
 def probabilistic(top: Top) -> tuple[Masked, ...]:
     prob, (missed,) = top.at_best(top.probs), miss_rate(top)
@@ -141,15 +143,15 @@ def probabilistic(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric("JADE_{k}", LENGTH, "a scene's mean ADE, smallest among {modes}", "scenes"),
-    Metric("JFDE_{k}", LENGTH, "a scene's mean FDE, smallest among {modes}", "scenes", is_final_error=True),
-    Metric(
+    template("JADE_{k}", LENGTH, "a scene's mean ADE, smallest among {modes}", "scenes"),
+    template("JFDE_{k}", LENGTH, "a scene's mean FDE, smallest among {modes}", "scenes", is_final_error=True),
+    template(
         "sceneADE_{k}",
         LENGTH,
         "the scene's JADE for each of its agents, as Social-GAN reports",
         shared_by_scene=True,
     ),
-    Metric(
+    template(
         "sceneFDE_{k}",
         LENGTH,
         "the scene's JFDE for each of its agents, as Social-GAN reports",
@@ -163,14 +165,14 @@ def joint_minima(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric(
+    template(
         "avgMinADE_{k}",
         LENGTH,
         "a scene's mean ADE: the world with the {ade} among {modes}",
         "scenes",
         is_headline=True,
     ),
-    Metric(
+    template(
         "avgMinFDE_{k}",
         LENGTH,
         "a scene's mean FDE, smallest among {modes}",
@@ -178,14 +180,14 @@ def joint_minima(top: Top) -> tuple[Masked, ...]:
         is_final_error=True,
         is_headline=True,
     ),
-    Metric(
+    template(
         "avgBrierMinFDE_{k}",
         LENGTH,
         "a scene's mean FDE + (1 - p)^2, {brier} among {modes}",
         "scenes",
         is_headline=True,
     ),
-    Metric(
+    template(
         "actorMR_{k}", "", "1 if the agent is {missed} in the best-FDE world of {modes}", is_headline=True
     ),
 )
@@ -201,7 +203,7 @@ def worlds(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric("avgADE_at_minFDE_{k}", LENGTH, "a scene's mean ADE in the best-FDE world of {modes}", "scenes"),
+    template("avgADE_at_minFDE_{k}", LENGTH, "a scene's mean ADE in the best-FDE world of {modes}", "scenes"),
     applies=_a_choice,
 )
 def world_ade_at_min_fde(top: Top) -> tuple[Masked, ...]:
@@ -209,8 +211,8 @@ def world_ade_at_min_fde(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric("expectedADE", LENGTH, "ADE averaged over all modes, by probability if given"),
-    Metric("expectedFDE", LENGTH, "FDE averaged over all modes, by probability if given"),
+    template("expectedADE", LENGTH, "ADE averaged over all modes, by probability if given"),
+    template("expectedFDE", LENGTH, "FDE averaged over all modes, by probability if given"),
     samples=True,
 )
 def expected_error(top: Top) -> tuple[Masked, ...]:
@@ -231,8 +233,8 @@ def first_mode(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric("top3_ADE", LENGTH, "smallest ADE among the first three modes"),
-    Metric("top3_FDE", LENGTH, "FDE of that same mode"),
+    template("top3_ADE", LENGTH, "smallest ADE among the first three modes"),
+    template("top3_FDE", LENGTH, "FDE of that same mode"),
     applies=lambda rules, k, modes: modes >= 3,
 )
 def first_three(top: Top) -> tuple[Masked, ...]:

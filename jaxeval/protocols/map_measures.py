@@ -3,13 +3,15 @@
 import jax.numpy as jnp
 
 from jaxeval.metrics.masked import Masked
-from jaxeval.protocols.measures import Metric, measure
+from jaxeval.protocols.measures import measure, template
 from jaxeval.protocols.selection import Top
 
 
 @measure(
-    Metric("off_road_rate", "", "share of all the agent's modes with a point outside the drivable polygons"),
-    Metric("truth_off_road_rate", "", "1 if the true path has a point outside the drivable polygons"),
+    template(
+        "off_road_rate", "", "share of all the agent's modes with a point outside the drivable polygons"
+    ),
+    template("truth_off_road_rate", "", "1 if the true path has a point outside the drivable polygons"),
     needs="drivable",
 )
 def off_road(top: Top) -> tuple[Masked, ...]:

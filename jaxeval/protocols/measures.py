@@ -17,37 +17,24 @@ Compute = TypeVar("Compute", bound=Callable[[Top], tuple[Masked | Array, ...]])
 _BOUNDS_BY_UNIT = {"": (0, 1), "%": (0, 100), "deg": (0, 180), "nats": (-math.inf, math.inf)}
 
 
-@dataclasses.dataclass(frozen=True)
-class Metric:
-    """One column. `key`, `unit` and `meaning` are templates over k and `phrases`. See also `Column`."""
+def template(
+    key: str, unit: str, meaning: str, over: Literal["agents", "scenes"] = "agents", **traits: Any
+) -> Column:
+    """A column whose `key`, `unit` and `meaning` have placeholders for k and for `phrases`."""
+    return Column(key, unit, over, meaning, bounds=_BOUNDS_BY_UNIT.get(unit, (0, math.inf)), **traits)
 
-    key: str
-    unit: str
-    meaning: str
-    over: Literal["agents", "scenes"] = "agents"
-    hides_modes: bool = False
-    shared_by_scene: bool = False
-    is_final_error: bool = False
-    is_root_mean_square: bool = False
-    higher_is_better: bool = False
-    is_headline: bool = False
 
-    def column(self, words: dict[str, str], k: int, horizon: int | None) -> Column:
-        """For the best of `k` modes, over the first `horizon` steps or else all of them."""
-        return Column(
-            self.key.format(**words) + (f"@{horizon}" if horizon else ""),
-            self.unit.format(**words),
-            self.over,
-            self.meaning.format(**words) + (f", in the first {horizon} steps" if horizon else ""),
-            bounds=_BOUNDS_BY_UNIT.get(self.unit, (0, math.inf)),
-            best_of=k if "{k}" in self.key or self.hides_modes else None,
-            hides_modes=self.hides_modes,
-            shared_by_scene=self.shared_by_scene,
-            is_final_error=self.is_final_error and not horizon,
-            is_root_mean_square=self.is_root_mean_square,
-            higher_is_better=self.higher_is_better,
-            is_headline=self.is_headline and not horizon,
-        )
+def filled_in(column: Column, words: dict[str, str], k: int, horizon: int | None) -> Column:
+    """A template's column for the best of `k` modes, over the first `horizon` steps or else all of them."""
+    return dataclasses.replace(
+        column,
+        key=column.key.format(**words) + (f"@{horizon}" if horizon else ""),
+        unit=column.unit.format(**words),
+        meaning=column.meaning.format(**words) + (f", in the first {horizon} steps" if horizon else ""),
+        best_of=k if "{k}" in column.key or column.hides_modes else None,
+        is_final_error=column.is_final_error and not horizon,
+        is_headline=column.is_headline and not horizon,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +43,8 @@ class Measure:
 
     Attributes:
         compute: Returns a `Masked` for each metric, then an array for the counter if there is one.
-        metrics: A key with "{k}" is reported for each k; others read the largest k, or all modes.
+        metrics: Each is a `template`. A key with "{k}" is reported for each k. Others read the largest k,
+            or all modes.
         applies: Whether it is reported for this k and this number of modes.
         counter: The name under which it counts what it leaves out.
         needs: An optional input, without which a preset does not report it.
@@ -66,7 +54,7 @@ class Measure:
     """
 
     compute: Callable[[Top], tuple[Masked | Array, ...]]
-    metrics: tuple[Metric, ...]
+    metrics: tuple[Column, ...]
     applies: Callable[[Rules, int, int], bool] = lambda rules, k, modes: True
     counter: str | None = None
     needs: str | None = None
@@ -99,7 +87,7 @@ def phrases(rules: Rules) -> dict[str, str]:
     }
 
 
-def measure(*metrics: Metric, **options: Any) -> Callable[[Compute], Compute]:
+def measure(*metrics: Column, **options: Any) -> Callable[[Compute], Compute]:
     """Registers a function under its own name."""
 
     def register(compute: Compute) -> Compute:

@@ -11,14 +11,14 @@ from jaxeval.metrics.heading import heading_error
 from jaxeval.metrics.likelihood import kde_log_density, mixture_nll
 from jaxeval.metrics.masked import Masked, take_along
 from jaxeval.metrics.reduction import reduced_distances
-from jaxeval.protocols.measures import Metric, measure
+from jaxeval.protocols.measures import measure, template
 from jaxeval.protocols.selection import Errors, Top
 
 _TRAJNET_SAMPLES = 50
 
 
 @measure(
-    Metric("actorCR_{k}", "", "1 if the agent is within {near} of another at a step of the best-FDE world"),
+    template("actorCR_{k}", "", "1 if the agent is within {near} of another at a step of the best-FDE world"),
     pairs=True,
 )
 def actor_collisions(top: Top) -> tuple[Masked, ...]:
@@ -30,7 +30,7 @@ def actor_collisions(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric(
+    template(
         "collision_rate",
         "",
         "share of a scene's agents that pass within {near} of another, by mode",
@@ -47,13 +47,13 @@ def collision_rate(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric(
+    template(
         "AHE",
         "deg",
         "mean heading error of {closest}, over the steps that have a heading",
         hides_modes=True,
     ),
-    Metric(
+    template(
         "FHE",
         "deg",
         "heading error of {closest} at the last step that has a heading",
@@ -92,7 +92,9 @@ def _kde(errors: Errors, samples: int | None, sign: int) -> tuple[Masked, Array]
 
 
 @measure(
-    Metric("KDE-NLL", "nats", "negated mean log density of the truth under each step's KDE, floored at -20"),
+    template(
+        "KDE-NLL", "nats", "negated mean log density of the truth under each step's KDE, floored at -20"
+    ),
     counter="steps_with_singular_samples",
     samples=True,
 )
@@ -110,19 +112,19 @@ def _mixture(top: Top, family: Literal["gaussian", "laplace"]) -> tuple[Masked, 
     return (errors.marked(nll),)
 
 
-@measure(Metric("Gaussian-NLL", "nats", "negated log density of the true path, per step"))
+@measure(template("Gaussian-NLL", "nats", "negated log density of the true path, per step"))
 def gaussian_nll(top: Top) -> tuple[Masked, ...]:
     return _mixture(top, "gaussian")
 
 
-@measure(Metric("Laplace-NLL", "nats", "negated log density of the true path, per step"))
+@measure(template("Laplace-NLL", "nats", "negated log density of the true path, per step"))
 def laplace_nll(top: Top) -> tuple[Masked, ...]:
     return _mixture(top, "laplace")
 
 
 @measure(
-    Metric("Col-I", "%", "the first mode comes within {near} of a predicted neighbour", is_headline=True),
-    Metric("Col-II", "%", "the first mode comes within {near} of a true neighbour", is_headline=True),
+    template("Col-I", "%", "the first mode comes within {near} of a predicted neighbour", is_headline=True),
+    template("Col-II", "%", "the first mode comes within {near} of a true neighbour", is_headline=True),
     needs="target_valid",
     pairs=True,
 )
@@ -155,7 +157,7 @@ def neighbour_collisions(top: Top) -> tuple[Masked, ...]:
 
 
 @measure(
-    Metric(
+    template(
         "log-likelihood",
         "nats",
         "mean KDE log density under the first 50 modes; higher is better",

@@ -15,7 +15,7 @@ from jaxeval.metrics.distance import widen
 from jaxeval.metrics.masked import Masked
 from jaxeval.metrics.precision import too_coarse
 from jaxeval.protocols.effects import check_effects
-from jaxeval.protocols.measures import MEASURES, Measure, phrases
+from jaxeval.protocols.measures import MEASURES, Measure, filled_in, phrases
 from jaxeval.protocols.rules import Rules, presets
 from jaxeval.protocols.scenes import Packed
 from jaxeval.protocols.selection import Errors, Inputs, Top
@@ -90,7 +90,9 @@ def _tasks(rules: Rules, modes: int, steps: int) -> tuple[_Task, ...]:
                     else [words]
                 )
                 columns = tuple(
-                    m.column(own, k, horizon if suffix else None) for m in measure.metrics for own in wordings
+                    filled_in(m, own, k, horizon if suffix else None)
+                    for m in measure.metrics
+                    for own in wordings
                 )
                 tasks.append(
                     _Task(measure, horizon, k, columns, measure.counter and measure.counter + suffix)

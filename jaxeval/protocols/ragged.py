@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxeval.arrays import aligned_empty
 from jaxeval.protocols.rules import Rules
 from jaxeval.protocols.scenes import Packed
 from jaxeval.protocols.selection import Inputs
@@ -22,7 +23,6 @@ STEADY_CALLS = 20  # this many calls of one shape in a row do not happen by chan
 _LARGE_BYTES = 2**25  # forecasts of this size are not padded, since the copy would cost too much memory
 _LEAST_BYTES = 2**22
 _LEAST_PACKED, _LEAST_PADDED = 256, 8
-_ALIGNMENT = 64  # at which JAX reads a host array in place
 
 
 @dataclasses.dataclass
@@ -92,9 +92,7 @@ def _grown(array: Array, leading: tuple[int, ...], filler: Array | int = 0) -> A
             [(0, new - old) for new, old in zip(shape, array.shape, strict=True)],
             constant_values=filler,
         )
-    size = math.prod(shape) * array.itemsize
-    buffer = np.empty(size + _ALIGNMENT, np.uint8)
-    grown = buffer[-buffer.ctypes.data % _ALIGNMENT :][:size].view(array.dtype).reshape(shape)
+    grown = aligned_empty(shape, array.dtype)
     own = tuple(map(slice, array.shape[: len(leading)]))
     grown[own] = array
     for axis in range(len(leading)):

@@ -1,6 +1,7 @@
 """A predictor may forecast only the agents and the steps that are scored, and still see the rest."""
 
 import dataclasses
+import functools
 import json
 
 import jax
@@ -122,3 +123,16 @@ def test_a_predictor_asks_for_the_maps_and_can_tell_its_scene(real_data, tmp_pat
     assert "maps" in json.loads((tmp_path / "r.json").read_text())["signature_fields"]
     with pytest.raises(SystemExit, match="is prepared with --maps"):
         main([*command, "--predictor=lanes.py:plain"])
+
+
+def test_what_a_model_states_holds_when_it_is_bound():
+    class Model:
+        needs_maps = True
+
+        def forecast(self, observed, steps, key, scale=1):
+            raise NotImplementedError
+
+    with pytest.raises(jaxeval.InputError, match="the model needs maps"):
+        jaxeval.evaluate(
+            functools.partial(Model().forecast, scale=2), jaxeval.prepare("simulated", frames=30)
+        )

@@ -116,7 +116,7 @@ def check_declared_type(predictions: Predictions) -> None:
         rows = np.arange(0, len(predictions.agent_id), math.ceil(len(predictions.agent_id) / _SAMPLE))
         gap = _spacing(np.abs(predictions.positions[rows, _first_mode(predictions, rows)]).max((1, 2)), kind)
         if np.median(gap) > _COARSEST["m"]:
-            raise _too_coarse(predictions, rows[gap.argmax()], kind, gap.max(), "m")
+            raise _too_coarse(predictions, int(rows[gap.argmax()]), kind, gap.max(), "m")
 
 
 def _first_mode(predictions: Predictions, rows: np.ndarray) -> np.ndarray | int:
@@ -129,7 +129,7 @@ def _paths(predictions: Predictions, rows: np.ndarray, steps: slice = np.s_[:]) 
     return np.ascontiguousarray(points, np.float64).view(np.complex128)[..., 0].T
 
 
-def _is_far(first: np.ndarray, now: Present, usual_step: float) -> np.ndarray:
+def _is_far(first: np.ndarray, now: Present, usual_step: float | np.ndarray) -> np.ndarray:
     """Where a forecast starts beyond what any speed or turn explains."""
     return np.abs(first - now.position) > _FAR_BETTER * np.abs(now.step) + usual_step
 
