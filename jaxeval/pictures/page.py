@@ -166,10 +166,12 @@ def _worst_scenes(
     down = math.ceil(len(worst) / across)
     entries, abreast = scene_legend(forecasts, data), 3 if any(reports) else 5
     figure = new_figure(max(3.9 * across, 7.5), 4.2 * down + 0.2 * math.ceil(len(entries) / abreast))
+    has_usual_sizes = False
     for place, (name, row) in enumerate(worst, 1):
         agents, column = per_agent_of(reports[name]), charts.headline(reports[name])
         ax, agent = axes(figure.add_subplot(down, across, place)), agents["agent_id"][row]
-        draw_scene(ax, data, int(agents["scene"][row]), forecasts, agent)
+        batch = draw_scene(ax, data, int(agents["scene"][row]), forecasts, agent)
+        has_usual_sizes |= uses_usual_sizes(batch, data.info.unit)
         error = f"{column.key} {markup.cell_text(column.number(agents[column.key][row]))} {column.unit}"
         lines = [
             *([model_labels(reports)[name]] if len(reports) > 1 else []),
@@ -182,7 +184,7 @@ def _worst_scenes(
         "scenario twice. "
         f"Up to {MOST_MODES} modes are drawn, the more probable ones darker. Both axes have the same scale."
     )
-    if uses_usual_sizes(data.scene(0), data.info.unit):
+    if has_usual_sizes:
         sizes = (
             f"{length:g} by {width:g} m for a {kind.name.lower()}"
             for kind, (length, width) in USUAL_SIZES.items()

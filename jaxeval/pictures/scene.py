@@ -75,7 +75,8 @@ def plot_scene(
 
 def draw_scene(
     ax: Axes, data: Dataset, index: int, models: Mapping[str, Forecasts], agent_id: str | int | None
-) -> None:
+) -> Batch:
+    """Returns the scene that it drew."""
     multi_agent = any(model.multi_agent for model in models.values())
     batch = data.select(context=True, multi_agent=multi_agent).scene(index)
     chosen = _chosen(batch, agent_id)
@@ -113,6 +114,7 @@ def draw_scene(
     _frame(ax, np.concatenate([paths.reshape(-1, 2) for paths in shown]), data.info.unit, least)
     draw_map(ax, batch)
     ax.set_title(f"{label(batch.recording[0], 36)}, frame {batch.frame[0]}", loc="left", fontsize="small")
+    return batch
 
 
 def scene_legend(models: Mapping[str, Forecasts], data: Dataset) -> list[LegendEntry]:

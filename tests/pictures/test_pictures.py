@@ -220,3 +220,14 @@ def test_the_page_reads_the_maps_that_are_there_and_changes_no_result(real_data,
         printed, page = capsys.readouterr(), Page(tmp_path / "p.html")
         assert printed.out == plain and "boxes have a usual one" in page.text
         assert ("lanes" in page.labels, "shows no maps" not in printed.err) == (has_maps, has_maps)
+
+
+def test_the_page_of_a_subset_that_lacks_the_first_scene(tmp_path):
+    walk = "frame,id,x,y\n" + "".join(f"{t},1,{0.02 * t * t},3\n" for t in range(21))
+    (folder := tmp_path / "rec").mkdir()
+    for name in ("early", "late"):
+        (folder / f"{name}.csv").write_text(walk)
+    flags = ["--dataset=tracks", "--dt=0.4", f"--data={folder}", "--ids=late"]
+    main(["benchmark", *flags, f"--html={tmp_path / 'p.html'}"])
+    titles = [text for text in Page(tmp_path / "p.html").labels if ", frame " in text]
+    assert titles and all(title.startswith("late") for title in titles)
