@@ -7,7 +7,7 @@ import sys
 
 from absl import flags
 
-from jaxeval.cli.script import one_line_errors
+from jaxeval.cli.script import exit_on_sigterm, one_line_errors, refuse_arguments
 from jaxeval.cli.usage import command_help
 from jaxeval.errors import InputError
 from jaxeval.version import __version__
@@ -28,6 +28,7 @@ def console() -> None:
     """The entry point of a process of its own."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    exit_on_sigterm()
     main(sys.argv[1:], own_process=True)
     gc.freeze()  # or the exit spends a tenth of a short job searching JAX's objects for garbage
 
@@ -56,8 +57,7 @@ def _run(arguments: list[str], own_process: bool) -> None:
         _, *leftover = values(arguments)
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.')} (see jaxeval {name} --help)") from error
-    if leftover:
-        raise InputError(f"unexpected argument {leftover[0]!r}: flags are written --name=value")
+    refuse_arguments(leftover)
     # A predictor's module may define absl flags of its own, and read their defaults.
     flags.FLAGS.mark_as_parsed()
     if name in _NEED_JAX and "jax" not in sys.modules:

@@ -76,5 +76,5 @@ def _rule(text: str) -> tuple[str, Any]:
         raise InputError(f"--rules takes field=value for a field that the data does not fix, not {text!r}")
     try:
         return name, ast.literal_eval(value.capitalize() if value in ("true", "false", "none") else value)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return name, tuple(value.split(",")) if "," in value else value

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TextIO
 
 from jaxeval.errors import InputError, MissingExtraError, printable
@@ -52,10 +52,18 @@ def _forgiving(name: Literal["stdout", "stderr"]) -> Iterator[_Forgiving]:
             setattr(sys, name, plain)
 
 
+def exit_on_sigterm() -> None:
+    """Ending by exception lets temporary files be removed. It is only for a process of the program's own."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+
+
+def refuse_arguments(leftover: Sequence[str]) -> None:
+    if leftover:
+        raise InputError(f"unexpected argument {leftover[0]!r}: flags are written --name=value")
+
+
 @contextlib.contextmanager
 def one_line_errors() -> Iterator[None]:
-    # Ending by exception lets temporary files be removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         with _forgiving("stdout") as stdout, _forgiving("stderr"):
             yield
@@ -80,8 +88,8 @@ def run_script(main: Callable[[], None]) -> None:
 
     def checked(argv: list[str]) -> None:
         with one_line_errors():
-            if len(argv) > 1:
-                raise InputError(f"unexpected argument {argv[1]!r}: flags are written --name=value")
+            refuse_arguments(argv[1:])
             main()
 
+    exit_on_sigterm()
     app.run(checked)

@@ -1,6 +1,8 @@
 """The command line, as users meet it."""
 
+import concurrent.futures
 import json
+import signal
 import sys
 
 import numpy as np
@@ -149,3 +151,30 @@ def test_the_throughput_benchmark_runs(run_python, folder):
     (row,) = json.loads((folder / "out.json").read_text())["rows"]
     assert {"jaxeval", "plain JAX", "blocked NumPy"} <= row["seconds"].keys()
     assert "agents/s" in done.stdout
+
+
+def test_main_runs_in_any_thread_and_leaves_the_callers_signals_alone(capsys):
+    before = signal.getsignal(signal.SIGTERM)
+    main(["--version"])
+    assert signal.getsignal(signal.SIGTERM) is before
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(main, ["--version"]).result()
+    assert capsys.readouterr().out.count("jaxeval") == 2
+
+
+@pytest.mark.parametrize("start", ["main.console()", "script.run_script(stop)"])
+def test_a_process_of_its_own_cleans_up_when_it_is_terminated(run_python, start):
+    program = f"""
+import atexit, signal
+from jaxeval.cli import main, script
+atexit.register(print, "cleaned up")
+main.main = stop = lambda *_, **__: signal.raise_signal(signal.SIGTERM)
+{start}
+"""
+    done = run_python("-c", program)
+    assert (done.returncode, done.stdout) == (128 + signal.SIGTERM, "cleaned up\n")
+
+
+def test_a_rule_that_is_no_value_is_refused_by_name():
+    with pytest.raises(SystemExit, match=r"^error: .*top_k"):
+        main(["benchmark", "--frames=60", "--rules=top_k={[1]}"])
