@@ -5,9 +5,11 @@ are handled here: JAX's own have no checksum, are never mended, and are open to 
 """
 
 import contextlib
+import inspect
 import os
 import platform
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -20,6 +22,9 @@ _LEAST_BYTES = 2**16  # what a file counts as, which also bounds their number
 _SUFFIX = ".compiled"
 _CHECKSUM_BYTES = 16
 _USER = os.getuid() if os.name == "posix" else None
+_FOLDER = "jax_compilation_cache_dir"
+_ENABLED = "jax_enable_compilation_cache"
+_MAX_SIZE = "jax_compilation_cache_max_size"
 # Unless the user has set them: keep quick compiles too, and let XLA put no files of its own in the folder.
 _DEFAULTS = {
     "jax_persistent_cache_min_compile_time_secs": 0,
@@ -71,31 +76,40 @@ class CompiledFiles:
 
 def keep_compiled_code() -> None:
     """Changes JAX's settings for the whole process, unless the user has chosen a cache or turned it off."""
-    settings = jax.config.values
-    if settings["jax_compilation_cache_dir"] is not None or not settings["jax_enable_compilation_cache"]:
+    settings, users_own = jax.config.values, _store_maker()
+    if users_own is None or not settings.keys() >= {_FOLDER, _ENABLED, _MAX_SIZE, *_DEFAULTS}:
+        return  # this JAX differs from the ones that are known, so the command compiles as usual
+    if settings[_FOLDER] is not None or not settings[_ENABLED]:
         return
     try:
-        # JAX has no public way to give its cache another store.
-        from jax._src.compilation_cache import get_file_cache as users_own
-
         folder = cache_folder().absolute() / ("compiled" if _USER is None else f"compiled-{_USER}")
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if not _is_private(folder.stat()):
             return
-    except (ImportError, OSError):
+    except OSError:
         return
-    max_bytes = settings["jax_compilation_cache_max_size"]
+    max_bytes = settings[_MAX_SIZE]
     files = CompiledFiles(folder, MAX_BYTES if max_bytes < 0 else max_bytes, machine())
 
     def store(path: str) -> object:
         return (files, path) if path == str(folder) else users_own(path)  # a predictor's module may set one
 
     vars(jax._src.compilation_cache)["get_file_cache"] = store
-    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update(_FOLDER, str(folder))
     for name, value in _DEFAULTS.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def _store_maker() -> Callable[[str], object] | None:
+    """JAX's private function that opens its store, if it is still as known. There is no public way."""
+    try:
+        from jax._src.compilation_cache import get_file_cache
+
+        return get_file_cache if list(inspect.signature(get_file_cache).parameters) == ["path"] else None
+    except (ImportError, TypeError, ValueError):
+        return None
 
 
 def machine() -> str:

@@ -2,6 +2,7 @@ import concurrent.futures
 import json
 import os
 import stat
+import sys
 
 import jax
 import numpy as np
@@ -44,8 +45,9 @@ def changes(monkeypatch):
     """The settings that `keep_compiled_code` would change, given those that the user has."""
     monkeypatch.setattr(jax._src.compilation_cache, "get_file_cache", lambda path: ("JAX's own", path))
 
-    def attempt(**users):
+    def attempt(lacking=None, **users):
         changed, settings = {}, jax.config.values | {"jax_compilation_cache_dir": None} | users
+        settings.pop(lacking, None)
         with monkeypatch.context() as patch:
             patch.setattr(
                 compile_cache.jax,
@@ -102,6 +104,37 @@ def test_the_users_own_settings_hold(changes, cache, monkeypatch):
     store(str(cache))[0].put("key", b"code")
     assert not any(cache.iterdir())
     assert store("set by a predictor") == ("JAX's own", "set by a predictor")
+
+
+def test_a_jax_that_lacks_or_changes_what_is_hooked_is_left_alone(changes, cache, monkeypatch):
+    known = jax._src.compilation_cache.get_file_cache
+    read = ["jax_enable_compilation_cache", "jax_compilation_cache_max_size"]
+    for setting in [*read, "jax_compilation_cache_dir", *compile_cache._DEFAULTS]:
+        assert changes(lacking=setting) == {}
+    for changed in (lambda path, backend: None, lambda: None, lambda folder: None, None):
+        monkeypatch.setattr(jax._src.compilation_cache, "get_file_cache", changed)
+        assert changes() == {}
+        assert jax._src.compilation_cache.get_file_cache is changed
+    monkeypatch.delattr(jax._src.compilation_cache, "get_file_cache")
+    assert changes() == {}
+    monkeypatch.setattr(jax._src.compilation_cache, "get_file_cache", known, raising=False)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "jax._src.compilation_cache", None)
+        assert changes() == {}
+    assert not cache.exists()
+    assert changes()
+
+
+def test_a_jax_that_expects_another_kind_of_store_only_compiles_again(run_python, tmp_path, cache):
+    (tmp_path / "walk.csv").write_text("frame,id,x,y\n" + "".join(f"{t},1,{t},3\n" for t in range(20)))
+    changed = "from jax._src import compilation_cache as c\n"
+    changed += f"c._get_cache = lambda backend: c.get_file_cache({str(cache)!r})\n"  # with no path beside it
+    flags = ["--data=walk.csv", "--dataset=tracks", "--dt=0.4", "--json=out.json"]
+    done = run_python("-c", changed + COUNTING, "benchmark", *flags)
+    assert (done.returncode, done.stderr) == (0, "")
+    hits, requests = map(int, done.stdout.splitlines()[-1].split())
+    assert hits == 0 < requests and not any(cache.iterdir())
+    assert json.loads((tmp_path / "out.json").read_text())["results"]["all"]["metrics"]["ADE"] < 1e-5
 
 
 def test_a_folder_that_is_not_private_or_cannot_be_made_is_not_used(changes, cache, monkeypatch):
