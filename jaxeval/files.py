@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,12 +16,19 @@ MANIFEST, PREPARED = "manifest.json", "jaxeval-prepared"  # the file that marks 
 
 def temporary_sibling(path: Path) -> Path:
     """An unused hidden name in the same folder, where renaming is atomic. It keeps the suffix."""
-    return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name[-_KEPT_CHARACTERS:]}")
+    return path.with_name(f".partial-{os.urandom(4).hex()}-{path.name[-_KEPT_CHARACTERS:]}")
 
 
 def real_path(path: StrPath) -> Path:
     """Where a path leads, through `~`, `..` and links, whether or not anything is there."""
     return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def existing_path(path: StrPath) -> Path:
+    """A user's path with `~` expanded. It is refused if nothing is there."""
+    if not (found := Path(path).expanduser()).exists():
+        raise InputError(f"{found} does not exist")
+    return found
 
 
 def check_writable(path: StrPath) -> None:

@@ -14,7 +14,7 @@ from jaxeval.data.store.migrations import older_source
 from jaxeval.data.store.writer import write_store
 from jaxeval.data.subsets import stopping_after
 from jaxeval.errors import InputError
-from jaxeval.files import StrPath
+from jaxeval.files import StrPath, existing_path
 
 
 def is_prepared(data: object) -> bool:
@@ -49,18 +49,15 @@ def prepare(
     options = {name: value for name, value in options.items() if value is not None}
     chosen = None if protocol is None else registry.get(ProtocolRecord, protocol)
     if isinstance(data, str | os.PathLike):
-        data = Path(data).expanduser()
-        if not data.exists():
-            raise InputError(f"{data} does not exist")
+        data = existing_path(data)
     if isinstance(data, Path) and is_prepared(data):
-        source = None if out is None else older_source(data)
-        if source is None:
-            if out is not None:
-                raise InputError(f"{data} is already prepared: give the raw files, or copy the folder")
+        if out is None:
             prepared = Dataset(data)
             _check_options(prepared.info, data, {"dataset": dataset, **options}, has_maps=prepared.has_maps)
             maps = False if options.get("maps") is False else None
             return prepared.select(protocol=protocol, maps=maps, first=first)
+        if (source := older_source(data)) is None:
+            raise InputError(f"{data} is already prepared: give the raw files, or copy the folder")
         _check_options(source.info, data, {"dataset": dataset, **options}, has_maps=False)
     else:
         record = registry.get(DatasetRecord, str(dataset))

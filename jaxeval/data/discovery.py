@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jaxeval.errors import InputError
+from jaxeval.files import existing_path
 
 _SYSTEM_NAMES = {"lost+found", "system volume information", "$recycle.bin", "thumbs.db", "desktop.ini"}
 _UNFINISHED_SUFFIXES = (".part", ".partial", ".crdownload", ".download", ".gstmp", ".aria2")
@@ -74,9 +75,8 @@ def search(
     `deep` is False for a format with no subfolders.
     """
     if not data.is_dir():
-        if not data.exists():
-            raise InputError(f"{data} does not exist")
-        return Found(str(data.parent), [str(data)])
+        file = existing_path(data)
+        return Found(str(file.parent), [str(file)])
     root, remarks = str(data), []
     names, subfolders = _listing(root)
     own = next((entry for entry in subfolders if entry.name.lower() == dataset), None)

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxeval.data.subsets import RECORDING_NAMES
-from jaxeval.data.tables.columns import Chosen, Schema, plain
+from jaxeval.data.tables.columns import RECORDING_NAMES, Chosen, Schema, plain
 from jaxeval.data.tables.sources import read_table
 from jaxeval.data.tables.table import Table
 from jaxeval.errors import InputError

@@ -14,7 +14,7 @@ from jaxeval.data.predictions.value import RANKS, Predictions
 from jaxeval.data.records import ROW_ORDERS, DatasetRecord, ProtocolRecord
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
-from jaxeval.files import StrPath, replacing
+from jaxeval.files import StrPath, existing_path, replacing
 
 
 def read_predictions(
@@ -33,9 +33,7 @@ def read_predictions(
         row_order: "social_gan" says that an .npz or .npy file with no ids has its rows in that loader's
             order.
     """
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
+    path = existing_path(path)
     if row_order not in (None, *ROW_ORDERS):
         raise InputError(f"unknown row order {row_order!r}: choose from {', '.join(ROW_ORDERS)}")
     if path.suffix.lower() in SUFFIXES:

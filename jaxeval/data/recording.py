@@ -102,13 +102,7 @@ class Recording:
         """
         is_bounded = position.min(initial=0) > -MAX_COORDINATE and position.max(initial=0) < MAX_COORDINATE
         if not is_bounded or (heading is not None and np.isinf(heading).any()):
-            usable = (np.abs(position) < MAX_COORDINATE).all(axis=1) & ~np.isinf(
-                0 if heading is None else heading
-            )
-            raise InputError(
-                f"{where(int(usable.argmin()))}: a position or heading is not a finite number "
-                f"below {MAX_COORDINATE:g}"
-            )
+            check_finite(position, False if heading is None else np.isinf(heading), where)
         if id_names is not None and len(id_names) <= len(agent_id):
             occurs = np.bincount(agent_id, minlength=len(id_names)) > 0
             agent_names, agent = id_names[occurs], (np.cumsum(occurs) - 1).take(agent_id)
@@ -163,6 +157,19 @@ class Recording:
 
 def _taken(array: np.ndarray | None, index: np.ndarray) -> np.ndarray | None:
     return None if array is None else array.take(index, axis=0)
+
+
+def check_finite(position: np.ndarray, bad_heading: np.ndarray | bool, where: Callable[[int], str]) -> None:
+    """Refuses the first row whose `[R, 2]` position is out of bounds, or whose heading is marked as bad."""
+    wrong = ~(np.abs(position) < MAX_COORDINATE).all(axis=1) | bad_heading
+    if wrong.any():
+        place = where(int(wrong.argmax()))
+        raise InputError(f"{place}: a position or heading is not a finite number below {MAX_COORDINATE:g}")
+
+
+def known_sizes(size: np.ndarray) -> np.ndarray:
+    """Lengths and widths as float32, with 0 for each that is empty or impossible."""
+    return np.where((size > 0) & (size < MAX_COORDINATE), size, 0).astype(np.float32)
 
 
 def check_every(every: int, option: str = "every") -> None:

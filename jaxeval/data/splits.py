@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -12,6 +12,11 @@ from jaxeval.errors import InputError
 
 SPLITS = ("train", "val", "test")
 USUAL_SHARES = "70,10,20"
+
+
+def check_split(name: str, choices: Collection[str] = SPLITS) -> None:
+    if name not in choices:
+        raise InputError(f"unknown split {name!r}: choose from {', '.join(choices)}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +34,7 @@ class Split:
             if by is not None or shares is not None:
                 raise InputError(f"say which part to read with --split: {', '.join(SPLITS)}")
             return None
-        if name not in SPLITS:
-            raise InputError(f"unknown split {name!r}: choose from {', '.join(SPLITS)}")
+        check_split(name)
         if by not in (None, "time", "recording"):
             raise InputError(f"split_by is time or recording, not {by!r}")
         split = cls(name, by or "time", _percentages(USUAL_SHARES if shares is None else shares))

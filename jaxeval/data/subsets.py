@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxeval.data.scenes import Ragged, Scenes, Source
-from jaxeval.data.tables.columns import Schema
+from jaxeval.data.tables.columns import RECORDING_NAMES, Schema
 from jaxeval.data.tables.sources import is_parquet, read_table
 from jaxeval.data.tables.text_files import open_text
 from jaxeval.errors import InputError
@@ -18,7 +18,6 @@ from jaxeval.files import StrPath
 
 Ids = StrPath | Iterable[str | int]
 FIRST = "first"  # the key in `Info.options` of data whose reading was stopped early
-RECORDING_NAMES = "recording_id scene scene_id scenario scenario_id sequence video"
 _SCHEMA = Schema({"recording": f"{RECORDING_NAMES} | id ids"}, ("recording",), (), text=("recording",))
 _SEPARATORS = re.compile(r"""[\s,;|"'\[\]]+""")
 

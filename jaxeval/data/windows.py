@@ -1,8 +1,9 @@
 """Turns long recordings into a data set of scenes, by one of the rules for windows."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -26,6 +27,14 @@ RULES = {
     "partial": Rule(future_steps=2),
     "sliding": Rule(observed_steps=2, start_up_s=START_UP_S),
 }
+
+
+class WindowOptions(TypedDict, total=False):
+    """The options that a reader of long recordings passes on to `windowed`, which has their defaults."""
+
+    windows: str
+    obs_len: int
+    pred_len: int
 
 
 def start_up_steps(seconds: float, dt: float) -> int:
@@ -99,6 +108,9 @@ def windowed(
     form = SharedForm.of(recordings, agent_type)
     scene_count = sum(len(cut.present_frames) for row in cuts.values() for cut in row)
     return Source(described, in_chunks(cuts.values(), form), scene_count)
+
+
+windowed_pedestrians = functools.partial(windowed, agent_type=AgentType.PEDESTRIAN)
 
 
 def _why_no_window(cuts: Sequence[Cut], info: Info, advice: Sequence[str]) -> str:

@@ -196,15 +196,14 @@ class SlidingBuffer:
 
     def to_world(self, positions: ArrayLike) -> np.ndarray:
         """Converts positions `[..., 2]` from the frame of `observed` to the stream's, as float64."""
-        return to_numpy(positions).astype(np.float64) + np.asarray(_origin(self._history), np.float64).sum(
-            axis=0
-        )
+        origin = np.asarray(_origin(self._history), np.float64).sum(axis=0)
+        return to_numpy(positions).astype(np.float64) + origin
 
     def report(self) -> Report:
         """The tally's report, with the windows in its signature and the count of dropped detections."""
-        report, (_, obs_len, pred_len, start_up) = self.tally.report(), self._settings
+        report, settings = self.tally.report(), self._settings
         row, dropped = report.rows[ALL], int(jax.device_get(self._dropped).total().sum())
-        windows = f"sliding({obs_len}+{pred_len},start_up_steps={start_up})"
+        windows = f"sliding({settings.obs_len}+{settings.pred_len},start_up_steps={settings.start_up_steps})"
         return dataclasses.replace(
             report,
             fields={**report.fields, "windows": windows, "data": "live"},
@@ -246,9 +245,8 @@ def _push(
         target_valid=known,
     )
     if limit < np.inf:  # centring hides from the tally how coarse the detections were
-        far = (frame.track >= 0) & ((abs(frame.position) >= limit) & jnp.isfinite(frame.position)).any(
-            axis=-1
-        )
+        beyond = (abs(frame.position) >= limit) & jnp.isfinite(frame.position)
+        far = (frame.track >= 0) & beyond.any(axis=-1)
         scores = scores.counting(COARSE, far.sum(dtype=jnp.int32))
     return dataclasses.replace(
         buffer,

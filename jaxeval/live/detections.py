@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxeval.arrays import to_numpy
 from jaxeval.data.agent_types import AgentType, types_of_labels
-from jaxeval.data.recording import MAX_COORDINATE
+from jaxeval.data.recording import check_finite, known_sizes
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_AGENTS, check_limit, coordinate_limit
 
@@ -154,22 +154,12 @@ class Slots:
         frame = f"frame {self._frames}"
         # As Python values: an element of a tensor cannot be looked up by its value.
         ids = ids.tolist() if hasattr(ids, "tolist") else [i.item() if hasattr(i, "item") else i for i in ids]
-        position = to_numpy(position)
+        position = _shaped(frame, "position", position, len(ids), 2)
         dtype, position = position.dtype, position.astype(np.float64)
-        position = position.reshape(0, 2) if position.size == 0 else position
-        if position.shape != (len(ids), 2):
-            raise InputError(f"{frame}: position has shape {position.shape}, expected {(len(ids), 2)}")
-        usable = (np.abs(position) < MAX_COORDINATE).all(axis=1)
         if heading is not None:
-            heading = to_numpy(heading).astype(np.float64)
-            if heading.shape != (len(ids),):
-                raise InputError(f"{frame}: heading has shape {heading.shape}, expected {(len(ids),)}")
-            usable &= np.isfinite(heading)
-        if not usable.all():
-            raise InputError(
-                f"{frame}, agent {ids[usable.argmin()]}: a position or heading is not a finite number "
-                f"below {MAX_COORDINATE:g}"
-            )
+            heading = _shaped(frame, "heading", heading, len(ids)).astype(np.float64)
+        bad_heading = False if heading is None else ~np.isfinite(heading)
+        check_finite(position, bad_heading, lambda row: f"{frame}, agent {ids[row]}")
         if (far := (np.abs(position) >= coordinate_limit(dtype)).any(axis=1)).any():
             raise InputError(
                 f"{frame}, agent {ids[far.argmax()]}: {dtype} is too coarse so far from the origin: "
@@ -185,20 +175,21 @@ class Slots:
         return ids, position, heading
 
 
+def _shaped(frame: str, name: str, given: ArrayLike, count: int, *row_shape: int) -> np.ndarray:
+    """An array with a row for each detection. If there is none, any empty array will do."""
+    array, shape = to_numpy(given), (count, *row_shape)
+    if array.shape != shape and (count or array.size):
+        raise InputError(f"{frame}: {name} has shape {array.shape}, expected {shape}")
+    return array.reshape(shape)
+
+
 def _checked_traits(
     frame: str, count: int, agent_type: ArrayLike | None, size: ArrayLike | None, is_ego: ArrayLike | None
 ) -> dict[str, np.ndarray]:
     """The types, sizes and ego flags that were given, converted as prepared data holds them."""
-
-    def shaped(name: str, given: ArrayLike, *shape: int) -> np.ndarray:
-        array = to_numpy(given)
-        if array.shape != shape and (count or array.size):
-            raise InputError(f"{frame}: {name} has shape {array.shape}, expected {shape}")
-        return array.reshape(shape)
-
     traits = {}
     if agent_type is not None:
-        types = shaped("agent_type", agent_type, count)
+        types = _shaped(frame, "agent_type", agent_type, count)
         if any(isinstance(cell, str) for cell in types.tolist()):
             types = types_of_labels([str(cell or "unknown") for cell in types.tolist()], np.arange(count))
         if (wrong := ~np.isin(types, list(AgentType))).any():
@@ -207,10 +198,9 @@ def _checked_traits(
             )
         traits["agent_type"] = types.astype(np.int8)
     if size is not None:
-        sizes = shaped("size", size, count, 2).astype(np.float64)
-        traits["size"] = np.where((sizes > 0) & (sizes < MAX_COORDINATE), sizes, 0).astype(np.float32)
+        traits["size"] = known_sizes(_shaped(frame, "size", size, count, 2).astype(np.float64))
     if is_ego is not None:
-        flags = shaped("is_ego", is_ego, count)
+        flags = _shaped(frame, "is_ego", is_ego, count)
         if not np.isin(flags, (False, True)).all():
             raise InputError(f"{frame}: is_ego must hold True or False for each detection")
         traits["is_ego"] = flags.astype(bool)

@@ -1,14 +1,14 @@
 """The ETH recordings as first published: obsmat.txt, at their true rate."""
 
 from pathlib import Path
+from typing import Unpack
 
-from jaxeval.data.agent_types import AgentType
 from jaxeval.data.readers.releases import Release, find_files, fixed_rate_recording, version_of
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
 from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.sources import read_table
-from jaxeval.data.windows import windowed
+from jaxeval.data.windows import WindowOptions, windowed_pedestrians
 
 DT = 0.4
 CREDIT = "Data: ETH by Pellegrini et al. (ICCV 2009)."
@@ -25,14 +25,7 @@ _RELEASES = {
 }
 
 
-def read(
-    data: Path | None,
-    *,
-    windows: str = "complete",
-    obs_len: int = 8,
-    pred_len: int = 12,
-    unit: str | None = None,
-) -> Source:
+def read(data: Path | None, *, unit: str | None = None, **window_options: Unpack[WindowOptions]) -> Source:
     """A row for each obsmat.txt, named after its folder: seq_eth is `eth` and seq_hotel is `hotel`."""
     rows: dict[str, list[Recording]] = {}
     others = []
@@ -43,16 +36,13 @@ def read(
         rows.setdefault(name.removeprefix("seq_"), []).append(recording)
         if not is_pinned:
             others.append(name)
-    return windowed(
+    return windowed_pedestrians(
         rows,
-        windows=windows,
-        obs_len=obs_len,
-        pred_len=pred_len,
-        agent_type=AgentType.PEDESTRIAN,
         dataset="eth_original",
         version=version_of("original ETH obsmat", others),
         dt=DT,
         unit=unit,
         average=tuple(rows) if len(rows) > 1 else (),
         notes=(CREDIT, *files.notes),
+        **window_options,
     )

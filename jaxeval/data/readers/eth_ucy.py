@@ -3,19 +3,18 @@
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Unpack
 
-from jaxeval.data.agent_types import AgentType
 from jaxeval.data.discovery import Found, named, search
 from jaxeval.data.readers.download import fetch
 from jaxeval.data.readers.releases import Release, fixed_rate_recording, version_of
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
-from jaxeval.data.splits import SPLITS
-from jaxeval.data.tables.clock import TIME_NAMES
-from jaxeval.data.tables.columns import Schema
+from jaxeval.data.splits import SPLITS, check_split
+from jaxeval.data.tables.columns import TIME_NAMES, Schema
 from jaxeval.data.tables.sources import read_table
-from jaxeval.data.tables.text_files import unpacked_name
-from jaxeval.data.windows import windowed
+from jaxeval.data.tables.text_files import unpacked_name, unpacked_stem
+from jaxeval.data.windows import WindowOptions, windowed_pedestrians
 from jaxeval.errors import InputError
 
 DT = 0.4
@@ -73,16 +72,13 @@ _TRAIN_SHARE = 0.8
 def read(
     data: Path | None,
     *,
-    windows: str = "complete",
-    obs_len: int = 8,
-    pred_len: int = 12,
     split: str = "test",
     test_scene: str | None = None,
     unit: str | None = None,
+    **window_options: Unpack[WindowOptions],
 ) -> Source:
     """The five test sets, or one split of the fold that leaves `test_scene` out."""
-    if split not in SPLITS:
-        raise InputError(f"unknown split {split!r}: choose from {', '.join(SPLITS)}")
+    check_split(split)
     unknown = InputError(f"test_scene must be one of {', '.join(TEST_RECORDINGS)}, not {test_scene}")
     if test_scene not in (None, *TEST_RECORDINGS):
         raise unknown
@@ -93,7 +89,7 @@ def read(
     if not files.path.is_dir():
         if test_scene is not None:
             raise InputError(f"{data} is one recording, and a fold needs the folder of all eight")
-        name = Path(unpacked_name(files.path.name)).stem
+        name = unpacked_stem(files.path)
         rows = {"all": [files.read(files.path, name)]}
         # Record which fold tests on this file, so that a model trained on the file is refused.
         test_scene = next(
@@ -104,19 +100,16 @@ def read(
     else:
         others = [name for name in _RELEASES if name not in TEST_RECORDINGS[test_scene]]
         rows = {"all": [files.part(name, split) for name in others]}
-    return windowed(
+    return windowed_pedestrians(
         rows,
-        windows=windows,
-        obs_len=obs_len,
-        pred_len=pred_len,
-        agent_type=AgentType.PEDESTRIAN,
         dataset="eth_ucy",
         version=files.version(),
         dt=DT,
         unit=unit,
         average=tuple(rows) if len(rows) > 1 else (),
         options={"split": split, "test_scene": test_scene},
-        notes=(*files.credits(), *files.unread().notes),
+        notes=(*files.credits(), *files.unread_notes()),
+        **window_options,
     )
 
 
@@ -129,17 +122,19 @@ class Files:
         self.path = data or fetch("eth_ucy", _URL, CHECKSUMS, CREDIT)
         self._pinned: dict[str, bool] = {}
         self._found = search(self.path, "eth_ucy", named("*.txt", "*.txt.*", "lcas.*"), deep=False)
-        # Where a name occurs twice, the uncompressed file nearest the top is read.
         self._paths: dict[str, str] = {}
-        for file in sorted(self._found, key=len):
-            self._paths.setdefault(unpacked_name(Path(file).name).lower(), file)
+        self._add(self._found)
         self._at_top = set(self._paths)
         if self.path.is_dir() and self._at_top.isdisjoint(CHECKSUMS):
             # Social-GAN has folders such as eth/train and eth/test, and AgentFormer has eth alone.
             for fold, part in itertools.product(("", *TEST_RECORDINGS), ("", *SPLITS)):
                 if (fold or part) and (folder := Path(self._found.root, fold, part)).is_dir():
-                    for file in search(folder, "eth_ucy", named("*.txt", "*.txt.*"), deep=False):
-                        self._paths.setdefault(unpacked_name(Path(file).name).lower(), file)
+                    self._add(search(folder, "eth_ucy", named("*.txt", "*.txt.*"), deep=False))
+
+    def _add(self, files: Iterable[str]) -> None:
+        """Where a name occurs twice, the uncompressed file nearest the top is read."""
+        for file in sorted(files, key=len):
+            self._paths.setdefault(unpacked_name(Path(file).name).lower(), file)
 
     def only_fold(self) -> str | None:
         """The set that this folder leaves out, if it holds a single fold as other loaders lay it out."""
@@ -182,10 +177,10 @@ class Files:
     def credits(self) -> tuple[str, ...]:
         return (CREDIT, FAST_ETH) if self._pinned.get("biwi_eth") else (CREDIT,)
 
-    def unread(self) -> Found:
-        """The folder's files that are no part of ETH/UCY."""
+    def unread_notes(self) -> tuple[str, ...]:
+        """Names the folder's files that are no part of ETH/UCY."""
         # The recordings of other folds belong here, and so does L-CAS.
         folds = [f"{name}_{split}.txt" for name in _RELEASES for split in SPLITS if self.only_fold()]
         known = {self._paths.get(name) for name in (*CHECKSUMS, *folds, "lcas.ndjson", "lcas.csv")}
         others = [file for file in (*self._found, *self._found.others) if file not in known]
-        return Found(self._found.root, (), others if self.path.is_dir() else ())
+        return Found(self._found.root, (), others).notes if self.path.is_dir() else ()

@@ -1,22 +1,22 @@
 """L-CAS: TrajNet++'s conversion (ndjson), or the original csv with orientation."""
 
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
-from jaxeval.data.agent_types import AgentType
 from jaxeval.data.readers.download import fetch
 from jaxeval.data.readers.releases import Release, find_files, version_of
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
-from jaxeval.data.splits import SPLITS
-from jaxeval.data.tables.clock import TIME_NAMES, check_fixed_rate
-from jaxeval.data.tables.columns import Schema
+from jaxeval.data.splits import SPLITS, check_split
+from jaxeval.data.tables.clock import check_fixed_rate
+from jaxeval.data.tables.columns import TIME_NAMES, Schema
 from jaxeval.data.tables.ndjson import read_ndjson
 from jaxeval.data.tables.sources import read_table
 from jaxeval.data.tables.text_files import unpacked_name
 from jaxeval.data.tables.time_grid import Attributes, recordings_of
-from jaxeval.data.windows import windowed
+from jaxeval.data.windows import WindowOptions, windowed_pedestrians
 from jaxeval.errors import InputError
 
 DT = 0.4
@@ -49,41 +49,31 @@ _CSV = Schema(
 
 
 def read(
-    data: Path | None,
-    *,
-    windows: str = "complete",
-    obs_len: int = 8,
-    pred_len: int = 12,
-    split: str = "all",
-    unit: str | None = None,
+    data: Path | None, *, split: str = "all", unit: str | None = None, **window_options: Unpack[WindowOptions]
 ) -> Source:
     """All of L-CAS, or the first 70% (train), next 10% (val) or last 20% (test) of its frames."""
-    if split not in ("all", *SPLITS):
-        raise InputError(f"unknown split {split!r}: choose from all, {', '.join(SPLITS)}")
+    check_split(split, ("all", *SPLITS))
     recordings, version, notes = read_recordings(data)
     if split != "all":
         recordings = [recording.split_in_time(*_SPLIT_AT)[SPLITS.index(split)] for recording in recordings]
-    return windowed(
+    return windowed_pedestrians(
         {"all": recordings},
-        windows=windows,
-        obs_len=obs_len,
-        pred_len=pred_len,
-        agent_type=AgentType.PEDESTRIAN,
         dataset="lcas",
         version=version,
         dt=DT,
         unit=unit,
         options={"split": split},
         notes=(CREDIT, *notes),
+        **window_options,
     )
 
 
 def read_recordings(
-    data: Path | None, *, only_named: bool = False
+    data: Path | None, *, any_name: bool = True
 ) -> tuple[list[Recording], str, tuple[str, ...]]:
-    """The recordings, their version and notes. `only_named` suits a folder that holds other data sets too."""
-    data = data or fetch("lcas", _URL, CHECKSUMS, CREDIT)
-    any_name = not only_named
+    """The recordings, their version and notes. `any_name` is False in a folder with other data sets too."""
+    if data is None:
+        data = fetch("lcas", _URL, CHECKSUMS, CREDIT)
     if isinstance(data, Path) and (data / "lcas").is_dir():
         data, any_name = data / "lcas", True
     patterns = ("lcas.ndjson", "lcas*.csv", *(("*.ndjson", "*.csv") if any_name else ()))

@@ -2,11 +2,11 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Unpack
 
-from jaxeval.data.agent_types import AgentType
 from jaxeval.data.readers import eth_ucy, lcas
 from jaxeval.data.scenes import Source
-from jaxeval.data.windows import windowed
+from jaxeval.data.windows import WindowOptions, windowed_pedestrians
 from jaxeval.errors import InputError
 
 PAPER_NAMES = (
@@ -15,35 +15,25 @@ PAPER_NAMES = (
 )
 
 
-def read(
-    data: Path | None,
-    *,
-    windows: str = "complete",
-    obs_len: int = 8,
-    pred_len: int = 12,
-    unit: str | None = None,
-) -> Source:
+def read(data: Path | None, *, unit: str | None = None, **window_options: Unpack[WindowOptions]) -> Source:
     """Six rows, from a folder that holds the files or the subfolders eth_ucy and lcas."""
     if data is not None and not (isinstance(data, Path) and data.is_dir()):
         raise InputError("pedestrians needs a folder that holds ETH/UCY and L-CAS as --data")
     outdoors = eth_ucy.Files(data)
     rows = outdoors.test_sets()
-    indoors, lcas_version, lcas_notes = lcas.read_recordings(data, only_named=True)
-    notes = (PAPER_NAMES, *outdoors.credits(), lcas.CREDIT, *outdoors.unread().notes, *lcas_notes)
+    indoors, lcas_version, lcas_notes = lcas.read_recordings(data, any_name=False)
+    notes = (PAPER_NAMES, *outdoors.credits(), lcas.CREDIT, *outdoors.unread_notes(), *lcas_notes)
     if indoors[0].heading is not None:
         notes += (
             "Headings are directions of travel in every row; --dataset=lcas uses L-CAS's orientations.",
         )
-    return windowed(
+    return windowed_pedestrians(
         {**rows, "lcas": [dataclasses.replace(recording, heading=None) for recording in indoors]},
-        windows=windows,
-        obs_len=obs_len,
-        pred_len=pred_len,
-        agent_type=AgentType.PEDESTRIAN,
         dataset="pedestrians",
         version=f"{outdoors.version()}; {lcas_version}",
         dt=eth_ucy.DT,
         unit=unit,
         average=tuple(rows),
         notes=notes,
+        **window_options,
     )

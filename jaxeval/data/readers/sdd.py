@@ -1,6 +1,7 @@
 """Stanford Drone annotations: the centres of boxes, in pixels."""
 
 from pathlib import Path
+from typing import Unpack
 
 from jaxeval.data.readers.releases import find_files
 from jaxeval.data.readers.track_columns import Types
@@ -8,7 +9,7 @@ from jaxeval.data.recording import Recording, check_every
 from jaxeval.data.scenes import Source
 from jaxeval.data.tables.columns import Schema
 from jaxeval.data.tables.sources import read_table
-from jaxeval.data.windows import windowed
+from jaxeval.data.windows import WindowOptions, windowed
 
 FRAMES_PER_SECOND = 30
 CREDIT = "Data: Stanford Drone by Robicquet et al. (ECCV 2016), CC BY-NC-SA 3.0."
@@ -25,9 +26,7 @@ SCHEMA = Schema(
 )
 
 
-def read(
-    data: Path | None, *, windows: str = "complete", obs_len: int = 8, pred_len: int = 12, every: int = 12
-) -> Source:
+def read(data: Path | None, *, every: int = 12, **window_options: Unpack[WindowOptions]) -> Source:
     """Every annotations.txt, at each `every`-th video frame. A row marked lost is a hole in its track."""
     check_every(every)
     types, recordings = Types(), []
@@ -43,9 +42,6 @@ def read(
     recordings, slices = types.finish(recordings)
     return windowed(
         {"all": recordings},
-        windows=windows,
-        obs_len=obs_len,
-        pred_len=pred_len,
         dataset="sdd",
         version="Stanford Drone annotations",
         dt=every / FRAMES_PER_SECOND,
@@ -53,4 +49,5 @@ def read(
         slices=slices,
         options={"every": every},
         notes=(CREDIT, PIXELS, *files.notes),
+        **window_options,
     )

@@ -1,13 +1,13 @@
 """A seeded crowd whose people cross a square and avoid each other, for runs with no download."""
 
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
-from jaxeval.data.agent_types import AgentType
 from jaxeval.data.recording import Recording
 from jaxeval.data.scenes import Source
-from jaxeval.data.windows import windowed
+from jaxeval.data.windows import WindowOptions, windowed_pedestrians
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
@@ -20,27 +20,18 @@ _PUSH_M_S2, _PUSH_RANGE_M = 3.0, 0.6
 
 
 def read(
-    data: Path | None,
-    *,
-    windows: str = "complete",
-    obs_len: int = 8,
-    pred_len: int = 12,
-    seed: int = 0,
-    frames: int = 600,
+    data: Path | None, *, seed: int = 0, frames: int = 600, **window_options: Unpack[WindowOptions]
 ) -> Source:
     if data is not None:
         raise InputError(f"the simulated crowd reads no files: say what {data} is with --dataset")
-    return windowed(
+    return windowed_pedestrians(
         {"all": [simulate(seed=seed, frames=frames)]},
-        windows=windows,
-        obs_len=obs_len,
-        pred_len=pred_len,
-        agent_type=AgentType.PEDESTRIAN,
         dataset="simulated",
         version="simulated crowd",
         dt=DT,
         options={"seed": seed, "frames": frames},
         notes=("The data is simulated: these figures say nothing about real people.",),
+        **window_options,
     )
 
 

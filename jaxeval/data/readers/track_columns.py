@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxeval.data.recording import MAX_COORDINATE, Recording
+from jaxeval.data.recording import Recording, known_sizes
 from jaxeval.data.resampling import wrapped
 from jaxeval.data.tables.table import Table, folded
 from jaxeval.data.tables.units import METRES
@@ -30,8 +30,7 @@ def size_of(table: Table, unit: str | None) -> np.ndarray | None:
         return None
     scale = METRES.get(unit or "m", 1.0)
     sides = [table.numbers[side] * (1 if side in table.units else scale) for side in ("length", "width")]
-    size = np.stack(sides, axis=1)
-    return np.where((size > 0) & (size < MAX_COORDINATE), size, 0).astype(np.float32)
+    return known_sizes(np.stack(sides, axis=1))
 
 
 def targets_of(table: Table) -> np.ndarray | None:
@@ -71,7 +70,7 @@ def heading_of(table: Table) -> np.ndarray | None:
 def _agreement_with_travel(table: Table, rows: np.ndarray) -> tuple[float, float]:
     """How well these rows' headings follow the motion, from -1 to 1: read as radians, and as degrees."""
     tracks = [table.labels[field].codes for field in ("id", "case", "recording") if field in table.labels]
-    order = np.lexsort((table.numbers["frame" if "frame" in table.numbers else "time"], *tracks))
+    order = np.lexsort((table.numbers[table.order_field], *tracks))
     counted = np.all([np.diff(codes[order]) == 0 for codes in tracks], axis=0) & rows[order[1:]]
     step = np.diff((table.finite("x") + 1j * table.finite("y"))[order])[counted]
     heading, length = table.numbers["heading"][order[1:][counted]], float(np.abs(step).sum()) or 1.0

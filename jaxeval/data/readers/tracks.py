@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
@@ -14,12 +15,12 @@ from jaxeval.data.recording import Recording, check_every
 from jaxeval.data.resampling import Grid
 from jaxeval.data.scenes import Source
 from jaxeval.data.splits import Split
-from jaxeval.data.tables.clock import IGNORE_THE_CLOCK, TIME_NAMES, Step, seconds_between_samples
-from jaxeval.data.tables.columns import Chosen, Schema
+from jaxeval.data.tables.clock import IGNORE_THE_CLOCK, Step, seconds_between_samples
+from jaxeval.data.tables.columns import RECORDING_NAMES, TIME_NAMES, Chosen, Schema
 from jaxeval.data.tables.sources import read_table
-from jaxeval.data.tables.text_files import unpacked_name
+from jaxeval.data.tables.text_files import unpacked_stem
 from jaxeval.data.tables.time_grid import Attributes, recordings_of, resampled_recordings
-from jaxeval.data.windows import windowed
+from jaxeval.data.windows import WindowOptions, windowed
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
@@ -35,7 +36,7 @@ SCHEMA = Schema(
         "heading": "heading_rad yaw yaw_rad theta psi_rad orientation",
         "heading_deg": "heading_degrees yaw_deg orientation_deg",
         "type": "class label category agent_type object_type",
-        "recording": f"recording_id scene scene_id scenario scenario_id sequence video | {_CASES}",
+        "recording": f"{RECORDING_NAMES} | {_CASES}",
         "case": _CASES,
         "length": "agent_length object_length vehicle_length v_length",
         "width": "agent_width object_width vehicle_width v_width",
@@ -55,9 +56,6 @@ _OTHER_DT = (
 def read(
     data: object,
     *,
-    windows: str = "complete",
-    obs_len: int = 8,
-    pred_len: int = 12,
     dt: float | None = None,
     every: int = 1,
     columns: str | None = None,
@@ -70,14 +68,12 @@ def read(
     split_by: str | None = None,
     split_shares: str | Sequence[float] | None = None,
     by_recording: bool = False,
+    **window_options: Unpack[WindowOptions],
 ) -> Source:
     """Reads a file, a folder of files, a mapping of arrays, a 2-D array or a data frame.
 
     Args:
         data: The table. Each file of a folder, and each value of a `recording` column, is one recording.
-        windows: The rule that cuts scenes.
-        obs_len: Observed steps.
-        pred_len: Predicted steps.
         dt: Seconds between the table's consecutive samples. A clock with a known unit gives it itself.
         every: Keeps every n-th sample time, so that steps are `every * dt` apart.
         columns: Which column is which, by header name or index from 0: "frame=t,id=track,x=0".
@@ -92,6 +88,7 @@ def read(
         split_by: "time" (the default) splits each recording, and "recording" keeps each one whole.
         split_shares: The three splits' percentages; "70,10,20" by default.
         by_recording: Gives each recording its own row of results.
+        **window_options: `windows`, `obs_len` and `pred_len`, as for `windowed`.
     """
     if data is None:
         raise InputError("tracks needs a table: give its path as --data")
@@ -117,21 +114,15 @@ def read(
     options = {"dt": dt, "every": every, "columns": columns}
     options |= {"resample": grid.step, "max_gap": grid.max_gap} if grid else {}
     options |= part.options if part else {}
-    others = {
-        "targets": targets,
-        "window_stride": window_stride > 1 and window_stride,
-        "by_recording": by_recording,
-    }
-    options |= {name: value for name, value in others.items() if value}
+    options |= {"targets": targets} if targets else {}
+    options |= {"window_stride": window_stride} if window_stride > 1 else {}
+    options |= {"by_recording": by_recording} if by_recording else {}
     advice = log.advice()
     if part is not None:
         recordings = part.part_of(recordings)
         advice += [f"That is in the {part.name} split by {part.by}: see --split_by and --split_shares."]
     return windowed(
         _rows_by_recording(recordings) if by_recording else {"all": recordings},
-        windows=windows,
-        obs_len=obs_len,
-        pred_len=pred_len,
         unit=unit,
         window_stride=window_stride,
         needs_every_row=False,
@@ -142,6 +133,7 @@ def read(
         slices=slices,
         options=options,
         notes=(*log.notes, *([part.note] if part else [])),
+        **window_options,
     )
 
 
@@ -161,7 +153,7 @@ class _Log:
             sources = files = find_tables(data, SCHEMA, chosen)
             self.notes += files.notes
         elif isinstance(data, Path):
-            sources = {Path(unpacked_name(data.name)).stem: data}
+            sources = {unpacked_stem(data): data}
         dropouts, no_heading, has_headings = 0, 0, False
         for stem, source in sources.items():
             table, lost = without_dropouts(read_table(source, SCHEMA, chosen))

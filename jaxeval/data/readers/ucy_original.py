@@ -5,17 +5,17 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
-from jaxeval.data.agent_types import AgentType
 from jaxeval.data.plausibility import check_unit, usual_step
 from jaxeval.data.readers.releases import find_files
 from jaxeval.data.recording import MAX_COORDINATE, Recording, check_every
 from jaxeval.data.scenes import Source
 from jaxeval.data.tables.text_files import open_text
 from jaxeval.data.tables.units import METRES
-from jaxeval.data.windows import windowed
+from jaxeval.data.windows import WindowOptions, windowed_pedestrians
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
 
@@ -29,13 +29,7 @@ _FEW_PIXELS = 100
 
 
 def read(
-    data: Path | None,
-    *,
-    windows: str = "complete",
-    obs_len: int = 8,
-    pred_len: int = 12,
-    every: int = 10,
-    unit: str | None = None,
+    data: Path | None, *, every: int = 10, unit: str | None = None, **window_options: Unpack[WindowOptions]
 ) -> Source:
     """Every .vsp file at each `every`-th video frame, in metres.
 
@@ -51,12 +45,8 @@ def read(
         homography, scale = _scale(recording, path, unit)
         recordings.append(_projected(recording, homography, path))
         scales[scale].append(name)
-    return windowed(
+    return windowed_pedestrians(
         {"all": recordings},
-        windows=windows,
-        obs_len=obs_len,
-        pred_len=pred_len,
-        agent_type=AgentType.PEDESTRIAN,
         dataset="ucy_original",
         version="original UCY splines",
         dt=every / FRAMES_PER_SECOND,
@@ -67,6 +57,7 @@ def read(
             *(f"In metres {by}: {', '.join(names)}." for by, names in scales.items()),
             *files.notes,
         ),
+        **window_options,
     )
 
 

@@ -14,9 +14,6 @@ from jaxeval.limits import MAX_STEPS
 
 JITTER = 0.2  # how far, in steps, a time may lie from where the one before it puts it
 LONG_PAUSE = 10 * MAX_STEPS  # in steps; no window spans it
-TIME_NAMES = (
-    "t timestamp time_s t_s time_sec seconds time_ms timestamp_ms timestamp_us timestamp_ns | stamp datetime"
-)
 IGNORE_THE_CLOCK = "If that column is no clock, rename it, or use --dataset=tracks with --columns=time="
 RESAMPLE = "With --dataset=tracks, --resample=SECONDS puts any timing on a common grid"
 _SAME_STEP = 0.02

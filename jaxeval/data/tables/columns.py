@@ -3,13 +3,18 @@
 import dataclasses
 import functools
 import re
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
+from jaxeval.data.tables.table import folded
 from jaxeval.data.tables.units import spellings, words_of
 from jaxeval.errors import InputError
 
 Chosen = Mapping[str, str | int | None]  # for each field a header name, an index, or None to ignore it
+# Header names that several schemas share.
+RECORDING_NAMES = "recording_id scene scene_id scenario scenario_id sequence video"
+TIME_NAMES = (
+    "t timestamp time_s t_s time_sec seconds time_ms timestamp_ms timestamp_us timestamp_ns | stamp datetime"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,7 +155,7 @@ class Schema:
 
 def plain(name: str) -> str:
     """A header name without letter case, spaces or punctuation."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[\W_]", "", folded(name))
 
 
 def _distinct(found: dict[str, int], place: str) -> dict[str, int]:

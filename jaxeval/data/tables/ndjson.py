@@ -11,7 +11,8 @@ from jaxeval.data.tables.text_files import open_text
 from jaxeval.data.tables.text_table import BLOCK_CHARACTERS
 from jaxeval.errors import InputError
 
-_TRACK_KEYS = {"f": "frame", "p": "id", "x": "x", "y": "y", "prediction_number": "mode", "scene_id": "scene"}
+_ByLine = dict[int, tuple[float, ...]]
+_TRACK_FIELDS = ("frame", "id", "x", "y", "mode", "scene")
 _SCENE_FIELDS = ("id", "primary", "first frame", "last frame", "fps", "tag")
 # The official writer's two kinds of track line, less their numbers.
 _FORMS = (
@@ -23,8 +24,7 @@ _WORDS = bytes(set(_FORMS[1]) - set(b",\n"))
 
 def read_ndjson(path: Path) -> tuple[Table, Table]:
     """The scenes and the tracks. What a line leaves out is NaN."""
-    scenes: list[tuple[float, ...]] = []
-    scene_lines: list[int] = []
+    scenes: _ByLine = {}
     tracks, track_lines, first_line = [], [], 1
     with open_text(path) as file:
         while block := file.readlines(BLOCK_CHARACTERS):
@@ -35,29 +35,24 @@ def read_ndjson(path: Path) -> tuple[Table, Table]:
             else:
                 tracks.append(rows)
                 track_lines.append(first_line + np.flatnonzero(usual))
-            others: list[tuple[float, ...]] = []
-            other_lines: list[int] = []
+            others: _ByLine = {}
             for index in np.flatnonzero(~usual).tolist():
                 if block[index].strip():
                     is_scene, values = _parse(block[index], path, first_line + index)
-                    (scenes if is_scene else others).append(values)
-                    (scene_lines if is_scene else other_lines).append(first_line + index)
-            tracks.append(np.array(others).reshape(-1, len(_TRACK_KEYS)))
-            track_lines.append(np.array(other_lines, np.int64))
+                    (scenes if is_scene else others)[first_line + index] = values
+            tracks.append(np.array(list(others.values())).reshape(-1, len(_TRACK_FIELDS)))
+            track_lines.append(np.array(list(others), np.int64))
             first_line += len(block)
     if not sum(map(len, tracks)):
         raise InputError(f"{path} has no track lines")
-    scene_columns = np.array(scenes).reshape(-1, len(_SCENE_FIELDS)).T
-    track_columns = np.concatenate(tracks).T
     return (
-        Table(str(path), dict(zip(_SCENE_FIELDS, scene_columns, strict=True)), {}, np.array(scene_lines)),
-        Table(
-            str(path),
-            dict(zip(_TRACK_KEYS.values(), track_columns, strict=True)),
-            {},
-            np.concatenate(track_lines),
-        ),
+        _table(path, _SCENE_FIELDS, np.array(list(scenes.values())), np.array(list(scenes))),
+        _table(path, _TRACK_FIELDS, np.concatenate(tracks), np.concatenate(track_lines)),
     )
+
+
+def _table(path: Path, fields: tuple[str, ...], rows: np.ndarray, lines: np.ndarray) -> Table:
+    return Table(str(path), dict(zip(fields, rows.reshape(-1, len(fields)).T, strict=True)), lines=lines)
 
 
 def _as_officially_written(lines: list[str]) -> np.ndarray | None:
@@ -69,7 +64,7 @@ def _as_officially_written(lines: list[str]) -> np.ndarray | None:
         numbers = text.replace(b"NaN", b"NAN").translate(None, _WORDS).decode()
         columns = Block(numbers, ",", width).columns(dict.fromkeys(range(width), Kind.NUMBER))
         if columns and not any(column.null_count for column in columns.values()):
-            rows = np.full((len(lines), len(_TRACK_KEYS)), np.nan)
+            rows = np.full((len(lines), len(_TRACK_FIELDS)), np.nan)
             rows[:, :width] = np.stack([floats_of(column) for column in columns.values()], axis=1)
             return rows
     return None

@@ -52,10 +52,9 @@ def read_columns(
         if not metadata.num_rows:
             raise InputError(f"{path} has no rows")
         table = reader.read(columns, use_threads=metadata.num_rows > _THREADED_ROWS)
-    if not filled:
-        return table
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        _check_filled(column, name, path)
+    if filled:
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            _check_filled(column, name, path)
     return table
 
 

@@ -1,6 +1,5 @@
 """Reads a table from a text file, a Parquet file, arrays or a data frame."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -96,8 +95,11 @@ def _table(
     arrays = {field: _array(column) for field, column in columns.items() if field not in schema.text}
     numbers = {}
     for field, values in arrays.items():
-        with contextlib.suppress(*([InputError] if field in schema.spare(arrays) else [])):
+        try:
             numbers[field] = _numbers(values, field, source)
+        except InputError:
+            if field not in schema.spare(arrays):
+                raise
     if "time" in numbers and (arrays["time"].dtype.kind in "Mm" or hasattr(arrays["time"][0], "timestamp")):
         units = {**units, "time": "s"}
     return Table(

@@ -87,12 +87,15 @@ class Table:
             return self.labels[field].names.tolist() != [""]
         return field in self.numbers and not np.isnan(self.numbers[field]).all()
 
+    @property
+    def order_field(self) -> str:
+        """The field that orders a track's rows: the frame, or else the time."""
+        return "frame" if "frame" in self.numbers else "time"
+
     def where(self, row: int) -> str:
-        return (
-            f"{self.source}, row {row + 1}"
-            if self.lines is None
-            else f"{self.source}, {self.line_word} {self.lines[row]}"
-        )
+        if self.lines is None:
+            return f"{self.source}, row {row + 1}"
+        return f"{self.source}, {self.line_word} {self.lines[row]}"
 
     def refuse(self, wrong: np.ndarray | np.bool, problem: str, values: np.ndarray | None = None) -> None:
         """Raises at the first row where `wrong` holds. `{}` in `problem` is that row's value."""

@@ -25,6 +25,11 @@ def unpacked_name(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(COMPRESSED_SUFFIXES) else name
 
 
+def unpacked_stem(path: Path) -> str:
+    """A file's name without its suffixes: a for a.csv.gz."""
+    return Path(unpacked_name(path.name)).stem
+
+
 @contextlib.contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     check_limit(path.stat().st_size, MAX_FILE_BYTES, f"bytes in {path}")

@@ -109,9 +109,9 @@ class _Parser:
             self._add_labels(field, cells_of(columns[fields[field]]))
         for field, values in numbers.items():
             self.parts[field].append(values)
-            if _needs_ticks(field, values) and (exact := block.columns({fields[field]: Kind.WHOLE})):
-                ticks = exact[fields[field]]
-                self.ticks[field] += [] if ticks.null_count else [np.from_dlpack(ticks)]
+            exact = block.columns({fields[field]: Kind.WHOLE}) if _needs_ticks(field, values) else None
+            if exact and not exact[fields[field]].null_count:
+                self.ticks[field].append(np.from_dlpack(exact[fields[field]]))
             is_exempt = field in self.spare or (field == "time" and self.has_dates)
             if mark not in self.marks and not is_exempt:
                 self._note_point(values, lines)
@@ -211,8 +211,7 @@ class _Parser:
             return np.array([number_of[cell] for cell in cells], float)
         joined = "\0".join(cells)
         try:
-            spelled = joined.replace(",", ".").replace("\u2212", "-").split("\0")
-            values = np.array(list(map(float, spelled))).reshape(len(cells))
+            values = np.array(list(map(float, _respelled(joined).split("\0")))).reshape(len(cells))
         except ValueError:
             values = np.array([self._number(field, *pair) for pair in zip(cells, lines, strict=True)], float)
         for mark in ",.":
@@ -230,7 +229,7 @@ class _Parser:
         if cell.strip() in _EMPTY:
             return np.nan
         with contextlib.suppress(ValueError):
-            return float(cell.replace(",", ".").replace("\u2212", "-"))
+            return float(_respelled(cell))
         with contextlib.suppress(ValueError):
             return self._loose_number(field, cell)
         hint = ": remove the thousands separator" if re.search(r"\d[\s,.']\d{3}[,.]", cell) else ""
@@ -247,6 +246,11 @@ class _Parser:
         if field in self.spare:
             return np.nan
         raise ValueError(cell)
+
+
+def _respelled(text: str) -> str:
+    """Numbers with the decimal mark and the minus sign that Python reads."""
+    return text.replace(",", ".").replace("\u2212", "-")
 
 
 def _needs_ticks(field: str, values: np.ndarray) -> bool:

@@ -51,8 +51,7 @@ def recordings_of(
     """
     tracks = _Tracks(table, attributes or Attributes())
     for value, rows in _groups(table):
-        field = "frame" if "frame" in table.numbers else "time"
-        recording, step = tracks.fit(name(value), rows, field, strict_frames)
+        recording, step = tracks.fit(name(value), rows, table.order_field, strict_frames)
         check_spellings(recording)
         yield recording, step
 
@@ -75,7 +74,7 @@ class _Tracks:
         ids = table.named("id") if "id" in table.labels else None
         self.agent: np.ndarray = table.whole("id") if ids is None else ids.codes
         self.names: np.ndarray | None = None if ids is None else ids.names
-        table.finite("frame" if "frame" in table.numbers else "time")
+        table.finite(table.order_field)
         self.counted = "frame" in table.numbers and bool(is_whole(table.numbers["frame"]).all())
         self.has_spare_clock = self.counted and "time" in table
 
@@ -112,7 +111,7 @@ class _Tracks:
         return followed.recording, step
 
     def resample(self, name: str, rows: _Rows, grid: Grid, dt: float | None) -> Recording:
-        field = "time" if "time" in self.table or "frame" not in self.table.numbers else "frame"
+        field = "time" if "time" in self.table else self.table.order_field
         self.table.finite(field)
         samples, distinct = self._sorted(name, rows, field)
         check_spellings(samples)
