@@ -10,10 +10,8 @@ import numpy as np
 from jaxeval.data.discovery import Found, named, search
 from jaxeval.data.recording import Recording
 from jaxeval.data.records import COMPRESSED_SUFFIXES
-from jaxeval.data.tables.clock import check_fixed_rate
 from jaxeval.data.tables.table import Table
 from jaxeval.data.tables.text_files import unpacked_name
-from jaxeval.data.tables.time_grid import recordings_of
 from jaxeval.errors import InputError
 
 _FIRST_ROWS = 3
@@ -55,6 +53,10 @@ def fixed_rate_recording(
     frame, agent, position = table.whole("frame"), table.whole("id"), table.points()
     if release is not None and release.matches(np.column_stack([frame, agent, position]), table.source):
         return Recording.from_rows(name, frame, agent, position, where=table.where), True
+    # A pinned file needs none of the code for clocks, whose import a short command would notice.
+    from jaxeval.data.tables.clock import check_fixed_rate
+    from jaxeval.data.tables.time_grid import recordings_of
+
     ((recording, step),) = recordings_of(table, lambda _: name, strict_frames=False)
     check_fixed_rate([step], dt)
     return recording, False
