@@ -16,6 +16,8 @@ from jaxeval.data.subsets import stopping_after
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, existing_path
 
+_UNLISTED = {"window_stride": 1, "by_recording": False}  # `Info.options` leaves these defaults out
+
 
 def is_prepared(data: object) -> bool:
     return isinstance(data, str | os.PathLike) and read_fields(Path(data).expanduser()) is not None
@@ -95,7 +97,7 @@ def _read(
 
 def _check_options(info: Info, path: Path, options: dict[str, object], *, has_maps: bool) -> None:
     """Refuses prepared data that was cut otherwise than asked, rather than ignore an option."""
-    stored = {**vars(info), **info.options, "context": info.has_context, "maps": has_maps}
+    stored = {**_UNLISTED, **vars(info), **info.options, "context": info.has_context, "maps": has_maps}
     if options.get("maps") is False:  # any data can be read without its maps
         stored["maps"] = False
     for name, value in options.items():

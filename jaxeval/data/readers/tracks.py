@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxeval.data.plausibility import check_strides, check_unit
 from jaxeval.data.readers.track_columns import Types, heading_of, size_of, targets_of, without_dropouts
-from jaxeval.data.readers.track_files import find_tables
+from jaxeval.data.readers.track_files import find_tables, read_found_table
 from jaxeval.data.recording import Recording, check_every
 from jaxeval.data.resampling import Grid
 from jaxeval.data.scenes import Source
@@ -18,6 +18,7 @@ from jaxeval.data.splits import Split
 from jaxeval.data.tables.clock import IGNORE_THE_CLOCK, Step, seconds_between_samples
 from jaxeval.data.tables.columns import RECORDING_NAMES, TIME_NAMES, Chosen, Schema
 from jaxeval.data.tables.sources import read_table
+from jaxeval.data.tables.table import Table
 from jaxeval.data.tables.text_files import unpacked_stem
 from jaxeval.data.tables.time_grid import Attributes, recordings_of, resampled_recordings
 from jaxeval.data.windows import WindowOptions, windowed
@@ -147,16 +148,15 @@ class _Log:
         self.recordings: list[Recording] = []
         self.notes: list[str] = []
         self._steps: list[Step] = []
-        sources: Mapping[str, object] = {"tracks": data}
+        sources: Mapping[str, object] = {unpacked_stem(data) if isinstance(data, Path) else "tracks": data}
         in_folder = isinstance(data, Path) and data.is_dir()
         if isinstance(data, Path) and in_folder:
             sources = files = find_tables(data, SCHEMA, chosen)
             self.notes += files.notes
-        elif isinstance(data, Path):
-            sources = {unpacked_stem(data): data}
+        table_of: Callable[..., Table] = read_found_table if in_folder else read_table
         dropouts, no_heading, has_headings = 0, 0, False
         for stem, source in sources.items():
-            table, lost = without_dropouts(read_table(source, SCHEMA, chosen))
+            table, lost = without_dropouts(table_of(source, SCHEMA, chosen))
             name = functools.partial(_recording_name, stem, in_folder=in_folder)
             heading = heading_of(table)
             attributes = Attributes(

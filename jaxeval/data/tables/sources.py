@@ -100,7 +100,7 @@ def _table(
         except InputError:
             if field not in schema.spare(arrays):
                 raise
-    if "time" in numbers and (arrays["time"].dtype.kind in "Mm" or hasattr(arrays["time"][0], "timestamp")):
+    if "time" in numbers and _holds_dates(arrays["time"]):
         units = {**units, "time": "s"}
     return Table(
         source,
@@ -129,6 +129,14 @@ def _resolution(values: np.ndarray) -> float:
     return float(np.spacing(size[len(size) // 2]))
 
 
+def _holds_dates(values: np.ndarray) -> bool:
+    return values.dtype.kind in "Mm" or hasattr(values[0], "timestamp") or _is_written_date(values[0])
+
+
+def _is_written_date(cell: object) -> bool:
+    return isinstance(cell, str) and ":" in cell
+
+
 def _numbers(values: np.ndarray, field: str, source: str) -> np.ndarray:
     if values.dtype.kind in "Mm":
         return (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
@@ -137,7 +145,7 @@ def _numbers(values: np.ndarray, field: str, source: str) -> np.ndarray:
     numbers = np.empty(len(values))
     for row, cell in enumerate(values.tolist()):
         try:
-            if field == "time" and isinstance(cell, str) and ":" in cell:
+            if field == "time" and _is_written_date(cell):
                 numbers[row] = date_in_seconds(cell)
             else:
                 numbers[row] = (

@@ -118,3 +118,11 @@ def test_data_sets_of_one_rate_check_a_clock_too(tmp_path):
     rows = [(second, 1, second, 0, 0, 1, 1) for second in TEN_HERTZ]
     with pytest.raises(InputError, match="clock disagrees"):
         jaxeval.prepare("lcas", write(tmp_path / "lcas.csv", as_text(rows, None)))
+
+
+def test_times_written_as_text_are_seconds_in_memory_too():
+    times = [f"2024-05-01 12:{step // 12:02}:{step % 12 * 5:02}" for step in range(20)]
+    log = {"time": times, "id": [1] * 20, "x": [5.0 * step for step in range(20)], "y": [0.0] * 20}
+    assert jaxeval.prepare("tracks", log).info.dt == 5
+    with pytest.raises(InputError, match="the clock disagrees"):
+        jaxeval.prepare("tracks", log, dt=0.4)

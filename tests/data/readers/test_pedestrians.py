@@ -258,3 +258,8 @@ def test_a_lost_row_is_a_hole_and_a_video_may_have_nothing_else(tmp_path):
         ("a", 0, 4): [1, 3],
         ("a", 3, 4): [4, 3],
     }
+
+
+def test_lcas_refuses_an_array_in_one_line():
+    with pytest.raises(InputError, match="lcas needs its files"):
+        jaxeval.prepare("lcas", np.zeros((20, 7)))

@@ -113,3 +113,30 @@ def test_eth_ucy_takes_any_letter_case_and_names_other_recordings(tmp_path):
     write(tmp_path / "biwi_eth.txt", BARE), write(tmp_path / "mine.txt", BARE)
     data = jaxeval.prepare("eth_ucy", tmp_path, test_scene="hotel")
     assert (recordings(data), data.info.notes[-1]) == (["biwi_hotel"], "Files that were not read: mine.txt.")
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "Weather_Labels.txt"])
+@pytest.mark.parametrize("text", ["recording,weather\na,wet\n", "recording,frame,id,weather\na,7,1,wet\n"])
+def test_labels_may_lie_beside_the_logs(tmp_path, name, text):
+    write(tmp_path / "a.csv", TEXT), write(tmp_path / name, text)
+    data = prepare(tmp_path)
+    assert (recordings(data), data.info.notes) == (["a"], (f"Files that were not read: {name}.",))
+    assert data.select(labels=tmp_path / name).info.slices == {"weather": ("wet",)}
+
+
+def test_tracks_in_a_file_called_labels_are_read(tmp_path):
+    (
+        write(tmp_path / "a.csv", TEXT),
+        write(tmp_path / "labels.csv", TEXT),
+        write(tmp_path / "b_label.txt", BARE),
+    )
+    assert recordings(prepare(tmp_path)) == ["a", "b_label", "labels"]
+
+
+def test_another_table_beside_the_logs_is_refused_with_a_way_on(tmp_path):
+    write(tmp_path / "a.csv", TEXT), write(tmp_path / "weather.csv", "recording,weather\na,wet\n")
+    with pytest.raises(InputError, match=r"weather\.csv.*If it holds no tracks, move it out of the folder"):
+        prepare(tmp_path)
+    write(tmp_path / "weather.csv", TEXT + "20,1,east,0\n")
+    with pytest.raises(InputError, match=r"which is not a number$"):
+        prepare(tmp_path)

@@ -162,3 +162,12 @@ SECONDS = with_times(lambda step: round(0.4 * step, 1))
 def test_refusals(tmp_path, rows, header, options, message):
     with pytest.raises(InputError, match=message):
         prepare(tmp_path, rows, header, **options)
+
+
+def test_prepared_tracks_open_with_the_options_that_made_them(tmp_path):
+    write(tmp_path / "a.csv", as_text(walk(1, range(20))))
+    options = {"dt": 0.4, "window_stride": 1, "by_recording": False}
+    jaxeval.prepare("tracks", tmp_path / "a.csv", out=tmp_path / "store", **options)
+    assert len(jaxeval.prepare("tracks", tmp_path / "store", **options)) == 1
+    with pytest.raises(InputError, match="window_stride=1, not 2"):
+        jaxeval.prepare("tracks", tmp_path / "store", window_stride=2)
