@@ -15,7 +15,9 @@ LABEL = "label."  # what starts the field of each column that is no key
 _KEYS_BY_LENGTH = {1: ("recording",), 2: ("recording", "id"), 3: ("recording", "frame", "id")}
 
 
-class _AllButFrame(tuple[str, ...]):
+class _AllButFrame:
+    """The fields that hold text, which are not known before the header is."""
+
     def __contains__(self, field: object) -> bool:
         return field != "frame"
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 
 from jaxeval.data.tables.table import folded
 from jaxeval.data.tables.units import spellings, words_of
@@ -34,7 +34,7 @@ class Schema:
     names: Mapping[str, str]
     required: tuple[str, ...]
     by_position: tuple[str, ...]
-    text: tuple[str, ...] = ()
+    text: Container[str] = ()
     choosable: bool = False
     lenient: tuple[str, ...] = ()
 
