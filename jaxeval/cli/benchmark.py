@@ -4,7 +4,7 @@ import dataclasses
 
 from absl import flags
 
-from jaxeval.cli import data_flags, options, output, seeds
+from jaxeval.cli import data_flags, options, output, scoring, seeds
 from jaxeval.cli.model_flags import PredictorSource, load_data
 
 
@@ -27,10 +27,10 @@ def run(values: flags.FlagValues) -> None:
     (texts,) = seeds.runs_of(values, [values.predictor])
     runs = list(map(PredictorSource, texts))
     data = load_data(values, runs, context=values.latency)
-    report, model = seeds.scored(values, values.predictor, runs, data)
+    report, model = scoring.score(values, values.predictor, runs, data)
     if values.latency:
         timed = latency(runs[0].model(values, data), data, seed=values.seed)
         report = dataclasses.replace(report, extras={**report.extras, "latency": timed})
     output.deliver(values, values.predictor, report, model, data)
     if values.latency:
-        output.show(f"\n{latency_table(timed)}")
+        print(f"\n{latency_table(timed)}")

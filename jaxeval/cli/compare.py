@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from jaxeval.cli import data_flags, options, output, prediction_flags, seeds
+from jaxeval.cli import data_flags, options, output, prediction_flags, scoring, seeds
 from jaxeval.cli.model_flags import file_or_predictor, load_data
 from jaxeval.errors import InputError
 
@@ -34,7 +34,7 @@ def run(values: flags.FlagValues) -> None:
     data = load_data(values, [source for runs in sources for source in runs])
     models, reports = {}, {}
     for name, runs in zip(names, sources, strict=True):
-        reports[name], models[name] = seeds.scored(values, name, runs, data, among_others=True)
+        reports[name], models[name] = scoring.score(values, name, runs, data, among_others=True)
     output.deliver_comparison(values, reports, models, data)
 
 

@@ -50,14 +50,15 @@ def load(
     for option in own:
         if isinstance(text := options.get(option.name), str):
             options[option.name] = _parsed(option, text)
-    if not is_prepared and SEED in own:
-        options[SEED.name] = values.seed
-    is_drawn = bool(getattr(values, "html", None))  # the page draws every agent
-    if not is_prepared and CONTEXT in own and values.context is None:
-        is_read = values.protocol and registry.get(ProtocolRecord, values.protocol).neighbours
-        options[CONTEXT.name] = bool(context or is_drawn or is_read)
-    if not is_prepared and MAPS in own and values.maps is None and maps:
-        options[MAPS.name] = True
+    if not is_prepared:
+        if SEED in own:
+            options[SEED.name] = values.seed
+        if CONTEXT in own and values.context is None:
+            is_drawn = getattr(values, "html", None)  # the page draws every agent
+            is_read = values.protocol and registry.get(ProtocolRecord, values.protocol).neighbours
+            options[CONTEXT.name] = bool(context or is_drawn or is_read)
+        if MAPS in own and values.maps is None and maps:
+            options[MAPS.name] = True
     first, ids, labels = (getattr(values, name, None) for name in ("first", "ids", "labels"))
     # With ids, the first scenes are the first among theirs, so all must be read.
     stop = first if ids is None else None

@@ -25,26 +25,25 @@ class ModelSource(abc.ABC):
     def __init__(self, text: str) -> None:
         self.text = text
 
-    def expanded(self, data: "Dataset | None") -> dict[str, str]:
-        """The text for each fold, or under "" for all of them. Without data, no fold is known yet."""
+    def texts(self, data: "Dataset | None") -> list[str]:
+        """Its text, or one for each fold. Without data, no fold is known yet."""
         from jaxeval.evaluation.folds import fold_rows
         from jaxeval.results.report import ALL
 
         if TEST_SCENE not in self.text:
-            return {"": self.text}
+            return [self.text]
         folds = [] if data is None else list(fold_rows(data))
         if folds == [ALL]:
             raise InputError(f"{self.text} has {TEST_SCENE} in it, but this data has no folds")
-        return {fold: self.text.replace(TEST_SCENE, fold) for fold in folds}
+        return [self.text.replace(TEST_SCENE, fold) for fold in folds]
 
     def model(self, values: flags.FlagValues, data: "Dataset") -> "Model":
         from jaxeval.evaluation.folds import fold_rows
 
-        texts = self.expanded(data)
-        if "" in texts:
+        if TEST_SCENE not in self.text:
             return self._one(values, self.text, data)
         return {
-            fold: self._one(values, texts[fold], data.select(rows=[row]))
+            fold: self._one(values, self.text.replace(TEST_SCENE, fold), data.select(rows=[row]))
             for fold, row in fold_rows(data).items()
         }
 
@@ -70,7 +69,7 @@ class FileSource(ModelSource):
     """Predictions. They are read only when they are scored, so that one model's are in memory at a time."""
 
     def files(self, data: "Dataset | None") -> list[str]:
-        return list(self.expanded(data).values())
+        return self.texts(data)
 
     def load(self, data: "Dataset | None") -> None:
         if missing := [path for path in self.files(data) if not os.path.exists(os.path.expanduser(path))]:
@@ -88,11 +87,11 @@ class PredictorSource(ModelSource):
         self._loaded: dict[str, LoadedPredictor] = {}
 
     def files(self, data: "Dataset | None") -> list[str]:
-        named = [path for text in self.expanded(data).values() for path in named_files(text)]
+        named = [path for text in self.texts(data) for path in named_files(text)]
         return [*named, *(path for loaded in self._loaded.values() for path in loaded.files)]
 
     def load(self, data: "Dataset | None") -> None:
-        for text in self.expanded(data).values():
+        for text in self.texts(data):
             if text not in self._loaded:
                 self._loaded[text] = load_predictor(text)
 

@@ -51,17 +51,16 @@ def required(values: flags.FlagValues, name: str) -> Any:
     return values[name].value
 
 
-def scoring_options(values: flags.FlagValues, data: "Dataset") -> dict[str, Any]:
-    """Keywords for `evaluate`."""
+def chosen_protocol(values: flags.FlagValues, data: "Dataset") -> object:
+    """The protocol's name, or the protocol itself if --rules changes it."""
     from jaxeval.protocols.protocol import protocol
 
-    chosen = values.protocol or data.info.protocol
-    if values.rules:
-        if registry.get(ProtocolRecord, chosen).scorer:
-            raise InputError(f"--rules does not apply to {chosen}: pass a configuration to jaxeval.evaluate")
-        chosen = protocol(chosen, **dict(map(_rule, values.rules)))
-    metrics = metric_names(values)
-    return {"protocol": chosen, "metrics": metrics, "seed": values.seed, "batch_size": values.batch_size}
+    name = values.protocol or data.info.protocol
+    if not values.rules:
+        return name
+    if registry.get(ProtocolRecord, name).scorer:
+        raise InputError(f"--rules does not apply to {name}: pass a configuration to jaxeval.evaluate")
+    return protocol(name, **dict(map(_rule, values.rules)))
 
 
 def metric_names(values: flags.FlagValues) -> list[str]:

@@ -48,15 +48,10 @@ def define(values: flags.FlagValues, *, compares: bool = False) -> None:
     interval_flags.define(values, always=compares)
 
 
-def check_destinations(values: flags.FlagValues, inputs: Sequence[str] = ()) -> None:
-    """Refuses, before any work, a file that cannot be written or that would land on an input.
-
-    `inputs` are the files and folders of the models. Any that is no path is passed over.
-    """
-    given = {name: path for name in _FILE_FLAGS if (path := values[name].value)}
-    if given:
-        predictions = values.predictions if "predictions" in values else None
-        models = [destinations.Input(path, _PREDICTION_NAMES) for path in (*inputs, predictions) if path]
+def check_destinations(values: flags.FlagValues, model_files: Sequence[str]) -> None:
+    """Refuses, before any work, a file that cannot be written or that would land on an input."""
+    if given := {name: path for name in _FILE_FLAGS if (path := values[name].value)}:
+        models = [destinations.Input(path, _PREDICTION_NAMES) for path in model_files]
         lists = [destinations.Input(path) for path in (values.ids, values.labels) if path]
         destinations.check(given, [*_data_inputs(values), *models, *lists])
     if values.html:
@@ -80,10 +75,9 @@ def deliver(
     result: Report | Comparison = report
     if interval_flags.are_asked_for(values):
         result = _compared(values, {name: report})
-        found = result.to_dict()
-        further = {"intervals": found["intervals"][name], "bootstrap": found["bootstrap"]}
+        further = {"intervals": result.intervals[name], "bootstrap": result.bootstrap}
         report = dataclasses.replace(report, extras={**report.extras, **further})
-    show(result.to_text(definitions=values.definitions))
+    print(result.to_text(definitions=values.definitions), flush=True)
     _write_files(values, result, {name: model}, data, as_json=report)
 
 
@@ -102,17 +96,8 @@ def deliver_comparison(
     except InputError as error:  # the names are known only now, and a slip in one must not lose the run
         failures.append(f"the usual table was used, since {error}")
     is_terminal = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    show(result.to_text(definitions=values.definitions, bold=is_terminal))
+    print(result.to_text(definitions=values.definitions, bold=is_terminal), flush=True)
     _write_files(values, result, models, data, failures=failures)
-
-
-def show(text: str) -> None:
-    """Prints results at once. Under `one_line_errors`, a closed or full stream does not end the run."""
-    print(text, flush=True)
-
-
-def needs_per_agent(values: flags.FlagValues) -> bool:
-    return bool(interval_flags.are_asked_for(values) or values.per_agent or values.html)
 
 
 def _named(report: "Report", name: str) -> "Report":
@@ -122,8 +107,12 @@ def _named(report: "Report", name: str) -> "Report":
     return dataclasses.replace(report, notes=[f"model: {name}, {way}." if way else f"model: {name}", *notes])
 
 
+def _is_prepared(values: flags.FlagValues) -> bool:
+    return bool(values.data) and holds_prepared_data(real_path(values.data))
+
+
 def _data_inputs(values: flags.FlagValues) -> list[destinations.Input]:
-    if values.data and holds_prepared_data(real_path(values.data)):
+    if _is_prepared(values):
         return [destinations.Input(values.data)]
     names = registry.get(DatasetRecord, values.dataset).file_patterns if values.dataset else ()
     if values.data:
@@ -155,7 +144,7 @@ def _write_files(
     def write_page(path: str) -> None:
         from jaxeval.pictures import page
 
-        protocol = options.scoring_options(values, data)["protocol"]
+        protocol = options.chosen_protocol(values, data)
         drawn = {name: model for name, model in models.items() if model is not None}
         page.write_page(path, result, drawn, data, protocol, maps=_with_maps(values, data))
 
@@ -178,7 +167,7 @@ def _write_files(
 
 def _with_maps(values: flags.FlagValues, data: "Dataset") -> "Dataset | None":
     """The raw data read again with its maps, for the page alone, so that no model or signature sees them."""
-    if data.has_maps or (values.data and holds_prepared_data(real_path(values.data))):
+    if data.has_maps or _is_prepared(values):
         return None
     if MAPS in registry.get(DatasetRecord, data.info.dataset).options and values.maps is None:
         try:

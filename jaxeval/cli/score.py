@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from jaxeval.cli import data_flags, options, output, prediction_flags, seeds
+from jaxeval.cli import data_flags, options, output, prediction_flags, scoring, seeds
 from jaxeval.cli.model_flags import FileSource, load_data
 
 
@@ -23,5 +23,5 @@ def run(values: flags.FlagValues) -> None:
     (texts,) = seeds.runs_of(values, [options.required(values, "predictions")])
     runs = list(map(FileSource, texts))
     data = load_data(values, runs)
-    report, model = seeds.scored(values, values.predictions, runs, data)
+    report, model = scoring.score(values, values.predictions, runs, data)
     output.deliver(values, values.predictions, report, model, data)

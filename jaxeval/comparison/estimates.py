@@ -12,11 +12,11 @@ import numpy as np
 from jaxeval.comparison.bootstrap import Resampled, contributions, resample, variance_of
 from jaxeval.comparison.recomputed import Recomputed, from_shifts
 from jaxeval.comparison.runs import with_training_luck
-from jaxeval.comparison.units import RECORDINGS, UNITS, Units, per_agent_of
+from jaxeval.comparison.units import RECORDINGS, UNITS, Units
 from jaxeval.errors import InputError
 from jaxeval.limits import check_limit
-from jaxeval.results.report import ALL, Column, Members, Report
-from jaxeval.results.tables import PairedTest
+from jaxeval.results.report import ALL, Column, Members, Report, per_agent_of
+from jaxeval.results.tables import Number, PairedTest
 
 MAX_RESAMPLES = 100_000
 _ROUNDING = 1e-5  # float32 results that are closer than this, relatively, are the same
@@ -84,10 +84,9 @@ class Difference(Estimate):
     p: float
     significant: bool
 
-    @property
-    def test(self) -> PairedTest:
-        """The test's result, for printing."""
-        return PairedTest(self.p, self.significant)
+    def number(self, column: Column) -> Number:
+        """Its value and its test, for printing."""
+        return column.number(self.value)._replace(test=PairedTest(self.p, self.significant))
 
 
 class Statistic(NamedTuple):
@@ -143,16 +142,17 @@ def _resample_means(
     apart = {name for row in rows.values() for name in row.averages if not rows[name].members}
     for kind in dict.fromkeys(units.kind(statistic.column) for statistic in statistics):
         chosen = [statistic for statistic in statistics if units.kind(statistic.column) == kind]
-        kept: dict[str, tuple[Resampled, int]] = {}
+        kept: dict[str, _Drawn] = {}
         for name, row in rows.items():
             if row.averages and apart.issuperset(row.averages):
-                parts, counts = zip(*(kept[part] for part in row.averages), strict=True)
-                resampled, count = Resampled.average(parts), sum(counts)
+                parts = [kept[part] for part in row.averages]
+                resampled = Resampled.average([part.resampled for part in parts])
+                drawn = _Drawn(name, chosen, resampled, sum(part.units for part in parts), kind)
             else:
-                resampled, count = _resample_row(reports, name, chosen, units.codes(kind), bootstrap)
+                drawn = _resample_row(reports, name, chosen, units, kind, bootstrap)
             if name in apart:
-                kept[name] = resampled, count
-            yield _Drawn(name, chosen, resampled, count, kind)
+                kept[name] = drawn
+            yield drawn
 
 
 def _resample_others(
@@ -174,20 +174,20 @@ def _resample_others(
         ]
         count = len(np.unique(codes[_is_member(first, name)]))
         random = np.random.default_rng(_row_seed(name, bootstrap))
-        yield _Drawn(
-            name, statistics, from_shifts(sides, count, bootstrap.resamples, random), count, RECORDINGS
-        )
+        resampled = from_shifts(sides, count, bootstrap.resamples, random)
+        yield _Drawn(name, statistics, resampled, count, RECORDINGS)
 
 
 def _resample_row(
     reports: Mapping[str, Report],
     name: str,
     statistics: Sequence[Statistic],
-    codes: np.ndarray,
+    units: Units,
+    kind: str,
     bootstrap: Bootstrap,
-) -> tuple[Resampled, int]:
+) -> _Drawn:
     members = np.flatnonzero(_is_member(_first_run(reports), name))
-    distinct, unit = np.unique(codes[members], return_inverse=True)
+    distinct, unit = np.unique(units.codes(kind)[members], return_inverse=True)
     own, noise = {}, {}
     for model, column, reference in statistics:
         if reference is None:
@@ -205,7 +205,8 @@ def _resample_row(
         parts.append(ours)
     run_noise = np.array([sum(noise[model, one.column.key] for model in one.models) for one in statistics])
     random = np.random.default_rng(_row_seed(name, bootstrap))
-    return resample(np.stack(parts), run_noise, bootstrap.resamples, random), len(distinct)
+    resampled = resample(np.stack(parts), run_noise, bootstrap.resamples, random)
+    return _Drawn(name, statistics, resampled, len(distinct), kind)
 
 
 def _members(report: Report, name: str) -> Members:
@@ -257,11 +258,9 @@ def _over_runs_too(reports: Mapping[str, Report], drawn: _Drawn, bootstrap: Boot
     variances, freedom = np.zeros((2, len(drawn.statistics), 2))
     for index, statistic in enumerate(drawn.statistics):
         for side, report in enumerate(reports[model] for model in statistic.models):
-            if report.runs:
-                variances[index, side] = report.rows[drawn.row].sd[statistic.column.key] ** 2 / len(
-                    report.runs
-                )
-                freedom[index, side] = len(report.runs) - 1
+            if runs := len(report.runs):
+                variances[index, side] = report.rows[drawn.row].sd[statistic.column.key] ** 2 / runs
+                freedom[index, side] = runs - 1
     if not freedom.any():
         return drawn.resampled
     return with_training_luck(drawn.resampled, variances, freedom, [*_row_seed(drawn.row, bootstrap), 1])

@@ -10,14 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from jaxeval.comparison.result import Comparison
-from jaxeval.comparison.units import per_agent_of
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath, check_writable, replacing
 from jaxeval.results import markup
-from jaxeval.results.report import Report
+from jaxeval.results.report import Report, per_agent_of
 
 _MARKUP = {".md": markup.markdown, ".tex": markup.latex}
-_INTERVAL = ("low", "high", "units")
 _DIFFERENCE = {
     "reference": "reference",
     "difference": "value",
@@ -54,7 +52,8 @@ def write_table(path: StrPath, result: Report | Comparison) -> None:
     """
     suffix = check_table(path)
     if suffix == ".csv":
-        _write_csv(path, _records(result))
+        records = list(_records(result))
+        _write_csv(path, [records[0].keys(), *(record.values() for record in records)])
         return
     with replacing(path) as temporary:
         temporary.write_text(_MARKUP[suffix](result.tables(), result.footnotes()), encoding="utf-8")
@@ -84,7 +83,9 @@ def write_per_agent(path: StrPath, result: Report | Comparison) -> None:
                 }
 
     if suffix == ".csv":
-        lines = (line for chunk in chunks() for line in zip(*map(_listed, chunk.values()), strict=True))
+        lines = (
+            line for chunk in chunks() for line in zip(*map(_python_values, chunk.values()), strict=True)
+        )
         _write_csv(path, itertools.chain([("model", *dtypes)], lines))
         return
     import pyarrow as pa
@@ -106,34 +107,32 @@ def _suffix(path: StrPath, known: Sequence[str]) -> str:
     return suffix
 
 
-def _records(result: Report | Comparison) -> Iterator[list[object]]:
-    further: list[str] = []
-    if isinstance(result, Comparison):
-        further = [*_INTERVAL, *(_DIFFERENCE if result.differences else ())]
-    has_runs = any(report.runs for report in reports_of(result).values())
-    further = ["sd", "runs", *further] if has_runs else further
-    yield ["model", "row", "metric", "unit", "count", "value", *further, "signature"]
-    for model, report in reports_of(result).items():
-        for name, row in report.shown_rows().items():
-            for column in report.columns:
-                line: list[object] = [model, name, column.key, column.unit]
-                line += [row.counts[column.key], row.metrics[column.key]]
-                if has_runs:
-                    line += [row.sd.get(column.key), len(report.each_run)]
-                if isinstance(result, Comparison):
-                    line += [getattr(result.intervals[model][name][column.key], field) for field in _INTERVAL]
-                    if result.differences:
-                        difference = result.differences.get(model, {}).get(name, {}).get(column.key)
-                        line += [getattr(difference, field, None) for field in _DIFFERENCE.values()]
-                yield [*line, report.signature]
+def _records(result: Report | Comparison) -> Iterator[dict[str, object]]:
+    """One for each model, row and metric, all with the same keys."""
+    reports = reports_of(result)
+    has_runs = any(report.runs for report in reports.values())
+    for model, report in reports.items():
+        for (name, row), column in itertools.product(report.shown_rows().items(), report.columns):
+            key = column.key
+            record: dict[str, object] = {"model": model, "row": name, "metric": key, "unit": column.unit}
+            record |= {"count": row.counts[key], "value": row.metrics[key]}
+            if has_runs:
+                record |= {"sd": row.sd.get(key), "runs": len(report.each_run)}
+            if isinstance(result, Comparison):
+                interval = result.intervals[model][name][key]
+                record |= {"low": interval.low, "high": interval.high, "units": interval.units}
+                if result.differences:
+                    found = result.differences.get(model, {}).get(name, {}).get(key)
+                    record |= {heading: getattr(found, field, None) for heading, field in _DIFFERENCE.items()}
+            yield record | {"signature": report.signature}
 
 
-def _listed(values: np.ndarray) -> list[object]:
+def _python_values(values: np.ndarray) -> list[object]:
     """The values as Python's. A float32 keeps its own short digits, and not those of the equal float64."""
     return (values.astype(str).astype(float) if values.dtype == np.float32 else values).tolist()
 
 
-def _write_csv(path: StrPath, lines: Iterable[Sequence[object]]) -> None:
+def _write_csv(path: StrPath, lines: Iterable[Iterable[object]]) -> None:
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(map(_spreadsheet_cell, line) for line in lines)
 

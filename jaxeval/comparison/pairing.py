@@ -1,14 +1,12 @@
 """Which reports may be compared, and on which metrics."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxeval.comparison.units import per_agent_of
 from jaxeval.errors import InputError
-from jaxeval.results.report import Column, Report
+from jaxeval.results.report import Column, Report, per_agent_of
 
 MODES_FIELD = "modes"  # the one field of a signature that describes the model, and not the test
 _CONTEXT_FIELD = "context"  # it bears only on the models that read unscored agents
@@ -39,13 +37,6 @@ def differ_in_modes(reports: Sequence[Report], column: Column) -> bool:
     """Whether the metric chooses among more modes for some of the models than for others."""
     most = column.best_of
     return most is not None and len({min(report.modes or most, most) for report in reports}) > 1
-
-
-def shared_signature(reports: Mapping[str, Report]) -> str:
-    """The reports' signature, less the fields in which they differ."""
-    first, *others = reports.values()
-    fields = {k: v for k, v in first.fields.items() if all(other.fields.get(k) == v for other in others)}
-    return dataclasses.replace(first, fields=fields).signature
 
 
 def check_signatures(reports: Mapping[str, Report]) -> None:

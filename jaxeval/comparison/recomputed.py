@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxeval.comparison.bootstrap import MIN_UNITS, Resampled
-from jaxeval.results.report import Report
+from jaxeval.results.report import Figures, Report
 
 MOST_RECOMPUTED = 400
 # Average precision is too high on little data. In simulations, resamples showed only a part of that bias.
@@ -23,13 +23,15 @@ class Recomputed:
     def __init__(self, run: Report, scene: np.ndarray, unit: np.ndarray, resamples: int, seed: int) -> None:
         """`scene` and `unit` are each agent's."""
         self._run, self._count = run, min(resamples, MOST_RECOMPUTED)
+        self._blocks: list[Figures] = []
+        if run.reweighable is None:
+            return
         unit_of_scene, units = np.zeros(scene.max() + 1, int), unit.max() + 1
         unit_of_scene[scene] = unit
-        random, self._blocks = np.random.default_rng(seed), []
-        for start in range(0, self._count, _BLOCK) if run.reweighable else ():
+        random = np.random.default_rng(seed)
+        for start in range(0, self._count, _BLOCK):
             draws = random.integers(units, size=(min(_BLOCK, self._count - start), units))
             times_drawn = np.stack([np.bincount(one, minlength=units) for one in draws], axis=1)
-            assert run.reweighable is not None
             self._blocks.append(run.reweighable.under(times_drawn[unit_of_scene]))
 
     def shifts(self, row: str, key: str) -> np.ndarray:

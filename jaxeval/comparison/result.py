@@ -8,16 +8,15 @@ from typing import Any
 from jaxeval.comparison import summary
 from jaxeval.comparison.bootstrap import MIN_UNITS
 from jaxeval.comparison.estimates import Bootstrap, Difference, Estimate
-from jaxeval.comparison.pairing import MODES_FIELD, Group, differ_in_modes, shared_signature
+from jaxeval.comparison.pairing import MODES_FIELD, Group, differ_in_modes
 from jaxeval.comparison.recomputed import MOST_RECOMPUTED
-from jaxeval.files import StrPath, replacing
-from jaxeval.results import markup
-from jaxeval.results.report import Report, json_object, json_text
-from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, Topic, essential
+from jaxeval.results.base import Result
+from jaxeval.results.report import Report, json_object
+from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, Topic
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Result):
     """What `compare` returns. `print` shows it, and a notebook shows it as HTML.
 
     Attributes:
@@ -43,7 +42,9 @@ class Comparison:
     @property
     def signature(self) -> str:
         """The reports' signature, less what describes only some of the models."""
-        return shared_signature(self.reports)
+        first, *others = self.reports.values()
+        fields = {k: v for k, v in first.fields.items() if all(other.fields.get(k) == v for other in others)}
+        return dataclasses.replace(first, fields=fields).signature
 
     def showing(
         self, *, metrics: Sequence[str] = (), rows: Sequence[str] = (), full_tables: bool = False
@@ -66,23 +67,13 @@ class Comparison:
             {
                 "signature": self.signature,
                 "models": {name: report.to_dict() for name, report in self.reports.items()},
-                "intervals": _plain(self.intervals),
-                "differences": _plain(self.differences),
-                "bootstrap": dataclasses.asdict(self.bootstrap),
+                "intervals": self.intervals,
+                "differences": self.differences,
+                "bootstrap": self.bootstrap,
                 "verdicts": {line.subject: line.text for line in self._verdicts()},
                 "notes": self.showing(full_tables=True).notes(),
             }
         )
-
-    def save(self, path: StrPath) -> None:
-        """Writes `to_dict` as JSON."""
-        with replacing(path) as temporary:
-            temporary.write_text(json_text(self.to_dict()) + "\n", encoding="utf-8")
-
-    def to_text(self, *, definitions: bool = False, bold: bool = False) -> str:
-        """The text that `print` shows. `definitions` adds the metrics' meanings; `bold` suits a terminal."""
-        notes = self.footnotes()
-        return markup.text(self.tables(), notes if definitions else essential(notes), bold=bold)
 
     def tables(self) -> list[ResultTable]:
         """One for each group, so that whatever shares a table is compared."""
@@ -122,12 +113,6 @@ class Comparison:
                 lines.append(line if len(models) == len(self.reports) else of_some)
         return [*lines, Footnote(f"signature: {self.signature}", Topic.SIGNATURE)]
 
-    def __repr__(self) -> str:
-        return self.to_text()
-
-    def _repr_html_(self) -> str:
-        return markup.html(self.tables(), self.footnotes())
-
     @property
     def _first(self) -> Report:
         return next(iter(self.reports.values()))
@@ -166,7 +151,7 @@ class Comparison:
                 lines.append([label, model if several else row.scenes, row.agents, *cells])
                 if model != group.models[0]:
                     found = [(column, self.differences[model][name][column.key]) for column in group.columns]
-                    cells = [_with_interval(c.number(d.value)._replace(test=d.test), d) for c, d in found]
+                    cells = [_with_interval(one.number(column), one) for column, one in found]
                     lines.append(["", "  difference", "", *cells])
         heading = ["", "model" if several else "scenes", "agents", *(c.heading for c in group.columns)]
         return ResultTable(heading, lines, labels=2 if several else 1)
@@ -227,12 +212,3 @@ class Comparison:
 
 def _with_interval(number: Number, estimate: Estimate) -> Number:
     return number._replace(interval=None if math.isnan(estimate.low) else (estimate.low, estimate.high))
-
-
-def _plain(by_model: Mapping[str, Mapping[str, Mapping[str, Estimate]]]) -> dict[str, object]:
-    return {
-        model: {
-            row: {key: dataclasses.asdict(one) for key, one in keys.items()} for row, keys in rows.items()
-        }
-        for model, rows in by_model.items()
-    }

@@ -89,8 +89,7 @@ def _findings(found: Sequence[tuple[Column, Difference]]) -> str:
             direction = "better in" if is_better else "worse in"
             outcome = direction if difference.significant else "no clear difference in"
             if len(found) <= _MOST_QUOTED:
-                gap = markup.cell_text(column.number(difference.value)._replace(test=difference.test))
-                named += f" ({gap}, {markup.p_text(difference.p)})"
+                named += f" ({markup.cell_text(difference.number(column))}, {markup.p_text(difference.p)})"
         by_outcome.setdefault(outcome, []).append(named)
     return "; ".join(f"{outcome} {_listed(keys)}" for outcome, keys in by_outcome.items())
 

@@ -7,18 +7,11 @@ import numpy as np
 from jaxeval import registry
 from jaxeval.data.predictions.tables import number_rows
 from jaxeval.data.records import DatasetRecord, Resampling
-from jaxeval.errors import InputError
-from jaxeval.results.report import Column, Report
+from jaxeval.results.report import Column, Report, per_agent_of
 
 TRACKS, BLOCKS, RECORDINGS = "tracks", "blocks of time", "scenarios or recordings"
 UNITS = {"track": TRACKS, "block": BLOCKS, "recording": RECORDINGS}
 _SPANS_PER_BLOCK = 3
-
-
-def per_agent_of(report: Report) -> dict[str, np.ndarray]:
-    if report.per_agent is None:
-        raise InputError("the report has no per-agent results: call jaxeval.evaluate with per_agent=True")
-    return dict(report.per_agent)
 
 
 class Units:

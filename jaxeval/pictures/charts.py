@@ -1,14 +1,13 @@
 """Charts of errors. Each takes one report, or several by model name, and returns the figure."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxeval.comparison.pairing import check_signatures
-from jaxeval.comparison.units import per_agent_of
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
 from jaxeval.evaluation.models import Model
@@ -25,14 +24,14 @@ from jaxeval.pictures.style import (
     new_figure,
 )
 from jaxeval.pictures.traits import slicings
-from jaxeval.results.report import ALL, Column, Report
+from jaxeval.results.report import ALL, Column, Report, per_agent_of
 
 Reports = Report | Mapping[str, Report]
 _MOST_SLICES = 12
 _QUANTILES = 400
 
 
-def headline(report: Report, key: str | None = None) -> Column:
+def per_agent_column(report: Report, key: str | None = None) -> Column:
     """The column of `key`. The default is the first metric that each agent has a value of."""
     columns = [column for column in report.columns if column.key in per_agent_of(report)]
     if not (chosen := [column for column in columns if key in (None, column.key)]):
@@ -50,14 +49,16 @@ def plot_horizon(reports: Reports, *, row: str | None = None, ax: Axes | None = 
     """
     ax, entries = axes(ax), []
     named = _checked(reports)
+    columns = {name: _final_error(report) for name, report in named.items()}
+    texts = _legend_texts(columns)
     for index, (name, report) in enumerate(named.items()):
         row = row or report.main_row
         if row not in report.rows:
             raise InputError(f"no row {row!r}: choose from {', '.join(report.rows)}")
         seconds, errors = _curve(report, row)
         (line,) = ax.plot(seconds, errors, marker="o" if len(errors) <= 20 else "", ms=3, **line_style(index))
-        entries.append((line, _entry(name, named, _final_error)))
-    unit = _final_error(report).unit
+        entries.append((line, texts[name]))
+    unit = next(iter(columns.values())).unit
     ax.set(xlabel="Seconds ahead", ylabel=f"Mean error ({unit})", xlim=0, ylim=0)
     ax.set_title("Error against horizon" + ("" if row == ALL else f" ({label(row)})"), loc="left")
     legend_below(ax, entries)
@@ -74,16 +75,17 @@ def plot_distribution(reports: Reports, *, key: str | None = None, ax: Axes | No
     """
     ax, entries, ends = axes(ax), [], [0.0]
     named = _checked(reports)
+    columns = {name: per_agent_column(report, key) for name, report in named.items()}
+    texts = _legend_texts(columns)
     for index, (name, report) in enumerate(named.items()):
-        column = headline(report, key)
-        values = _finite(per_agent_of(report)[column.key])
+        values = _finite(per_agent_of(report)[columns[name].key])
         if len(values):
             shares = np.linspace(0, 1, min(len(values), _QUANTILES) + 1)
             quantiles = np.quantile(values, np.maximum(shares - 1e-9, 0), method="inverted_cdf")
             (line,) = ax.step(quantiles, 100 * shares, where="post", **line_style(index))
-            entries.append((line, _entry(name, named, lambda report: headline(report, key))))
+            entries.append((line, texts[name]))
             ends += [values.min(), np.quantile(values, 0.995, method="higher")]
-    ax.set(xlabel=_axis_title(named, key), ylabel="Agents at or below (%)", ylim=(0, 101))
+    ax.set(xlabel=_axis_title(columns), ylabel="Agents at or below (%)", ylim=(0, 101))
     ax.set_xlim(min(ends), 1.03 * max(ends) or 1)
     ax.set_title("Distribution of errors", loc="left")
     legend_below(ax, entries)
@@ -105,7 +107,8 @@ def plot_slices(reports: Reports, data: Dataset, *, key: str | None = None) -> F
     panels = slicings(next(iter(named.values())), data)
     if not panels:
         raise InputError(f"this {data.info.dataset} data has neither histories nor labels to slice by")
-    values = [per_agent_of(report)[headline(report, key).key] for report in named.values()]
+    columns = {name: per_agent_column(report, key) for name, report in named.items()}
+    values = [per_agent_of(named[name])[column.key] for name, column in columns.items()]
     across = min(len(panels), 2 if len(panels) == 4 else 3)
     down = math.ceil(len(panels) / across)
     figure = new_figure(11.8, down * (1.9 + 0.25 * min(len(named), 8)) + 0.3)
@@ -121,10 +124,10 @@ def plot_slices(reports: Reports, data: Dataset, *, key: str | None = None) -> F
             bars.append(ax.barh(places, means, height, color=line_style(index)["color"]))
         ax.set_yticks(range(len(shown)), [f"{label(labels[c], 22)} (n={counts[c]:,})" for c in shown])
         ax.set_ylim(max(len(shown), 3) - 0.5, -0.5)
-        ax.set_xlabel(f"Mean {_axis_title(named, key)}")
+        ax.set_xlabel(f"Mean {_axis_title(columns)}")
         ax.grid(False, axis="y")
         ax.set_title(label(title), loc="left")
-    texts = [_entry(name, named, lambda report: headline(report, key)) for name in named]
+    texts = _legend_texts(columns).values()
     legend(figure, list(zip(bars, texts, strict=True)), loc="outside upper center", ncols=3)
     return figure
 
@@ -197,17 +200,18 @@ def _curve(report: Report, row: str) -> tuple[np.ndarray, Sequence[float]]:
     return np.array(list(by_horizon)), [_mean(np.array(cells)) for cells in by_horizon.values()]
 
 
-def _entry(name: str, reports: Mapping[str, Report], column_of: Callable[[Report], Column]) -> str:
-    """A model's name, with its own metric wherever the models' metrics differ."""
-    shown = model_labels(reports)[name]
-    mixed = len({column_of(report).key for report in reports.values()}) > 1
-    return f"{shown} ({column_of(reports[name]).key})" if mixed else shown
+def _legend_texts(columns: Mapping[str, Column]) -> dict[str, str]:
+    """Each model's name, with its own metric wherever the models' metrics differ."""
+    shown = model_labels(columns)
+    if len({column.key for column in columns.values()}) == 1:
+        return shown
+    return {name: f"{shown[name]} ({column.key})" for name, column in columns.items()}
 
 
-def _axis_title(reports: Mapping[str, Report], key: str | None) -> str:
-    columns = {column.key: column for column in (headline(report, key) for report in reports.values())}
+def _axis_title(columns: Mapping[str, Column]) -> str:
     unit = next(iter(columns.values())).unit
-    return " or ".join(columns) + (f" ({unit})" if unit else "")
+    keys = dict.fromkeys(column.key for column in columns.values())
+    return " or ".join(keys) + (f" ({unit})" if unit else "")
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

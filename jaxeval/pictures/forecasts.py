@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from jaxeval.data.predictions.value import counted_modes
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.evaluation.feed import planned_batches
@@ -82,10 +83,9 @@ def _outcomes(batch: Batch, forecast: Forecast, joint: bool) -> tuple[np.ndarray
     last = valid.shape[-1] - 1 - valid[scene, slot, ::-1].argmax(axis=-1)
     ends = forecast.positions[scene, slot, :, last].astype(float)
     errors = np.linalg.norm(ends - target[scene, slot, last, None], axis=-1)
-    probs, exists = forecast.probs[scene, slot].astype(float), np.ones(errors.shape, bool)
-    if forecast.mode_valid is not None:
-        exists = forecast.mode_valid[scene, slot].astype(bool)
-    errors, probs = np.where(exists, errors, np.inf), np.where(exists, probs, 0)
+    exists = counted_modes(forecast.mode_valid, forecast.probs.shape)[scene, slot]
+    errors = np.where(exists, errors, np.inf)
+    probs = np.where(exists, forecast.probs[scene, slot].astype(float), 0)
     if joint and len(scene):
         first = np.unique(scene, return_index=True)[1]
         errors, probs, exists = np.add.reduceat(errors, first), probs[first], exists[first]

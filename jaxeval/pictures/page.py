@@ -6,7 +6,6 @@ import io
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from html import escape
 from typing import cast
 
 import matplotlib.style
@@ -15,9 +14,9 @@ from matplotlib.figure import Figure
 
 from jaxeval.comparison.exports import reports_of
 from jaxeval.comparison.result import Comparison
-from jaxeval.comparison.units import Units, per_agent_of
+from jaxeval.comparison.units import Units
 from jaxeval.data.store.dataset import Dataset
-from jaxeval.errors import InputError, printable
+from jaxeval.errors import InputError
 from jaxeval.evaluation.models import Model
 from jaxeval.files import StrPath, check_writable, replacing
 from jaxeval.pictures import charts
@@ -27,7 +26,7 @@ from jaxeval.pictures.scene import MOST_MODES, draw_scene, scene_legend
 from jaxeval.pictures.style import axes, by_name, label, legend, model_labels, new_figure
 from jaxeval.pictures.traits import check_data
 from jaxeval.results import markup
-from jaxeval.results.report import Report
+from jaxeval.results.report import Report, per_agent_of
 from jaxeval.results.tables import Topic
 
 WORST_SCENES = 6
@@ -91,7 +90,7 @@ def write_page(
         check_data(first, given)
     named: Mapping[str, Model] = by_name(models)
     subject = f"{len(reports)} models" if len(reports) > 1 else next(iter(reports)) or "Results"
-    title = _text(f"{subject} on {data.info.dataset}")
+    title = markup.html_text(f"{subject} on {data.info.dataset}")
     if len(reports) == 1:  # the title names it, so no legend has to
         (name,) = reports
         # Several models under other names are one for each row, as `evaluate` takes them.
@@ -109,7 +108,7 @@ def write_page(
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         parts = [
             _HEAD,
-            f"<title>{title}</title>\n<h1>{title}</h1>\n<p>{_text(result.signature)}</p>",
+            f"<title>{title}</title>\n<h1>{title}</h1>\n<p>{markup.html_text(result.signature)}</p>",
             markup.html(result.tables(), [note for note in result.footnotes() if note.topic in _AT_THE_TOP]),
             "<p>The pictures show each model's first training run.</p>" if has_runs else "",
             *_charts(reports, forecasts, data),
@@ -168,7 +167,7 @@ def _worst_scenes(
     figure = new_figure(max(3.9 * across, 7.5), 4.2 * down + 0.2 * math.ceil(len(entries) / abreast))
     has_usual_sizes = False
     for place, (name, row) in enumerate(worst, 1):
-        agents, column = per_agent_of(reports[name]), charts.headline(reports[name])
+        agents, column = per_agent_of(reports[name]), charts.per_agent_column(reports[name])
         ax, agent = axes(figure.add_subplot(down, across, place)), agents["agent_id"][row]
         batch = draw_scene(ax, data, int(agents["scene"][row]), forecasts, agent)
         has_usual_sizes |= uses_usual_sizes(batch, data.info.unit)
@@ -201,7 +200,7 @@ def _worst(reports: Mapping[str, Report]) -> list[tuple[str, int]]:
     free = np.ones(len(codes), bool)
     for turn in range(WORST_SCENES):
         name = list(reports)[turn % len(reports)]
-        errors = per_agent_of(reports[name])[charts.headline(reports[name]).key]
+        errors = per_agent_of(reports[name])[charts.per_agent_column(reports[name]).key]
         if len(rows := np.flatnonzero(free & np.isfinite(errors))):
             row = int(rows[errors[rows].argmax()])
             free &= (codes != codes[row]) & (scenes != scenes[row])
@@ -215,7 +214,3 @@ def _section(title: str, caption: str, figure: Figure) -> str:
     figure.savefig(picture, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     source = f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
     return f'<h2>{title}</h2>\n<p>{caption}</p>\n<img alt="{title}" src="{source}">'
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))

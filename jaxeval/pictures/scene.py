@@ -9,6 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from jaxeval.data.predictions.value import counted_modes
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
@@ -61,15 +62,11 @@ def plot_scene(
     forecasts = {name: Forecasts(model, data, protocol, seed) for name, model in given.items()}
     own_figure, ax = ax is None, axes(ax, 5.5, 5.8)
     draw_scene(ax, data, index, forecasts, agent_id)
+    entries = scene_legend(forecasts, data)
     if own_figure:  # below the axes, where it hides no path
-        legend(
-            figure_of(ax),
-            scene_legend(forecasts, data),
-            loc="outside lower center",
-            ncols=2 if any(forecasts) else 3,
-        )
+        legend(figure_of(ax), entries, loc="outside lower center", ncols=2 if any(forecasts) else 3)
     else:
-        legend(ax, scene_legend(forecasts, data))
+        legend(ax, entries)
     return figure_of(ax)
 
 
@@ -151,7 +148,7 @@ def _modes(batch: Batch, forecast: Forecast, agent_id: str | int | None) -> tupl
     chosen = _chosen(batch, agent_id)
     positions = forecast.positions[0, chosen]
     weights = np.ones(positions.shape[:2]) if forecast.probs is None else forecast.probs[0, chosen]
-    exists = np.ones_like(weights, bool) if forecast.mode_valid is None else forecast.mode_valid[0, chosen]
+    exists = counted_modes(forecast.mode_valid, forecast.positions.shape[:3])[0, chosen]
     weights = np.where(exists, np.nan_to_num(weights.astype(float)), -np.inf)
     agent, kept = np.arange(len(weights))[:, None], np.argsort(-weights, kind="stable")[:, :MOST_MODES]
     weights, positions = weights[agent, kept], _paths(batch, positions[agent, kept])

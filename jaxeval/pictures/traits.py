@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxeval.comparison.units import per_agent_of
 from jaxeval.data.store.batch import Batch
 from jaxeval.data.store.dataset import Dataset
 from jaxeval.errors import InputError
-from jaxeval.results.report import Report
+from jaxeval.results.report import Report, per_agent_of
 
 _MOST_POINTS = 2**25  # beyond this many padded positions, an even sample of the scenes is read
 _BATCH_SCENES = 64

@@ -14,18 +14,20 @@ from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, Together
 _TEXT_WIDTH, _HTML_WIDTH = 140, 132  # characters
 _BOLD, _PLAIN = "\x1b[1m", "\x1b[0m"  # a terminal's codes, which no printable text holds
 _BEST = "*"
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    # After a line's end, these would be read as its options.
-    **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-}
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        # After a line's end, these would be read as its options.
+        **{character: f"{{{character}}}" for character in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+    }
+)
 
 
 class _Style(NamedTuple):
@@ -66,8 +68,8 @@ def html(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
             others = "".join(f"<th>{cell.main}</th>" for cell in heading[table.labels :])
             rows = [f"<tr>{names}{others}</tr>", *(_html_row(line, table.labels) for line in lines)]
             parts.append(f"<div class=table><table>{''.join(rows)}</table></div>")
-    verdicts = [escape(printable(note.text)) for note in notes if note.topic is Topic.VERDICT]
-    small_print = [escape(printable(note.text)) for note in notes if note.topic is not Topic.VERDICT]
+    verdicts = [html_text(note.text) for note in notes if note.topic is Topic.VERDICT]
+    small_print = [html_text(note.text) for note in notes if note.topic is not Topic.VERDICT]
     parts += [f"<p class=verdict>{verdict}</p>" for verdict in verdicts]
     return "\n".join([*parts, f"<p><small>{'<br>'.join(small_print)}</small></p>"])
 
@@ -95,6 +97,10 @@ def latex(tables: Sequence[ResultTable], notes: Sequence[Footnote]) -> str:
     # TeX reads ^^ and what follows as another character, which could be a line's end.
     comments = (f"% {printable(note.text).replace('^', '^ ')}" for note in notes)
     return "\n\n".join([*blocks, "\n".join(comments)]) + "\n"
+
+
+def html_text(text: str) -> str:
+    return escape(printable(text))
 
 
 def cell_text(cell: Cell) -> str:
@@ -202,4 +208,4 @@ def _markdown_text(cell: str) -> str:
 
 
 def _latex_text(cell: str) -> str:
-    return cell.translate(str.maketrans(_LATEX))
+    return cell.translate(_LATEX)

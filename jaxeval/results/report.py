@@ -1,17 +1,17 @@
 """Results with their meaning: values, counts, units and the signature."""
 
 import dataclasses
-import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxeval.files import StrPath, replacing
+from jaxeval.errors import InputError
 from jaxeval.results import markup
+from jaxeval.results.base import Result
 from jaxeval.results.footnotes import footnotes_of
-from jaxeval.results.tables import Cell, Footnote, Number, ResultTable, essential
+from jaxeval.results.tables import Cell, Footnote, Number, ResultTable
 from jaxeval.version import __version__
 
 ALL = "all"
@@ -159,7 +159,7 @@ class ScoredData(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Report:
+class Report(Result):
     """The results of one model. `print` shows the table, and a notebook shows it as HTML.
 
     Read a number as `report.rows["all"].metrics["ADE"]`.
@@ -228,15 +228,6 @@ class Report:
             }
         )
 
-    def to_json(self) -> str:
-        """`to_dict` as JSON text."""
-        return json_text(self.to_dict())
-
-    def save(self, path: StrPath) -> None:
-        """Writes `to_json` to a file."""
-        with replacing(path) as temporary:
-            temporary.write_text(self.to_json() + "\n", encoding="utf-8")
-
     @property
     def main_row(self) -> str:
         """The name of the row that stands for the whole report: "average", or else the first."""
@@ -262,25 +253,16 @@ class Report:
         """The lines under the table, the signature last."""
         return list(footnotes_of(self))
 
-    def to_text(self, *, definitions: bool = False) -> str:
-        """The text that `print` shows. `definitions` adds the metrics' meanings and the error by horizon."""
-        notes = self.footnotes()
-        return markup.text(self.tables(), notes if definitions else essential(notes))
 
-    def __repr__(self) -> str:
-        return self.to_text()
-
-    def _repr_html_(self) -> str:
-        return markup.html(self.tables(), self.footnotes())
+def per_agent_of(report: Report) -> Mapping[str, np.ndarray]:
+    if report.per_agent is None:
+        raise InputError("the report has no per-agent results: call jaxeval.evaluate with per_agent=True")
+    return report.per_agent
 
 
 def text_table(cells: Sequence[Sequence[str]]) -> str:
     """Headings, and then lines that start with their names, as plain text."""
     return markup.text([ResultTable(cells[0], cells[1:])])
-
-
-def json_text(value: object) -> str:
-    return json.dumps(value, indent=1, allow_nan=False)
 
 
 def json_object(values: Mapping[str, object]) -> dict[str, object]:
@@ -291,6 +273,8 @@ def json_ready(value: object) -> object:
     """Nested values as JSON's own types, with None for NaN and infinity."""
     if isinstance(value, Mapping):
         return json_object(value)
+    if dataclasses.is_dataclass(value):
+        return json_object(vars(value))
     if isinstance(value, np.ndarray | np.generic):
         return json_ready(value.tolist())
     if isinstance(value, list | tuple):

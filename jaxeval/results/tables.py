@@ -65,9 +65,3 @@ class Footnote(NamedTuple):
     text: str
     topic: Topic
     subject: str = ""
-
-
-def essential(notes: Sequence[Footnote]) -> list[Footnote]:
-    """What a reader must know. The rest is printed on request."""
-    on_request = Topic.DEFINITION, Topic.SLICES, Topic.OMISSION, Topic.HORIZON
-    return [note for note in notes if note.topic not in on_request]
