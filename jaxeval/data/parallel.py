@@ -12,6 +12,12 @@ from typing import TypeVar
 
 _MAX_WORKERS = 8  # one process writes the store, and cannot keep up with more
 _WORTH_PROCESSES_S = 2.0  # the least remaining work that repays starting processes
+_WORKER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Otherwise glibc gives a task's memory back to the system, and the next task faults each page in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
@@ -55,7 +61,7 @@ def _in_pool(function: Callable[[_Task], _Result], tasks: Iterator[_Task]) -> It
     pool = loky.ProcessPoolExecutor(
         workers,
         context=loky.backend.get_context("loky"),
-        env={"OPENBLAS_NUM_THREADS": "1"},
+        env=_WORKER_ENVIRONMENT,
         initializer=signal.signal,  # Ctrl-C is left to this process, which then stops the workers
         initargs=(signal.SIGINT, signal.SIG_IGN),
     )
