@@ -1,6 +1,5 @@
 """The rows of Argoverse 1's csv files, a few dozen files at a time."""
 
-import importlib
 import os
 import re
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeval.data.tables.columns import Schema
-from jaxeval.data.tables.parquet import arrow, codes, numbers
+from jaxeval.data.tables.parquet import codes, numbers
 from jaxeval.data.tables.sources import read_table
 from jaxeval.data.tables.table import Labels, Table
 from jaxeval.errors import InputError
@@ -56,14 +55,15 @@ def read_rows(files: Sequence[str]) -> Rows:
 
 
 def _as_distributed(files: Sequence[str]) -> Rows | None:
-    pa, csv = arrow(), importlib.import_module("pyarrow.csv")
+    import pyarrow as pa
+    from pyarrow import csv
+
     bodies = [_body(file) for file in files]
     if not all(bodies):
         return None
     text = b"".join(bodies)
-    types = dict.fromkeys(_NUMBERS, pa.float64()) | dict.fromkeys(
-        _TEXT, pa.dictionary(pa.int32(), pa.string())
-    )
+    labels_type = pa.dictionary(pa.int32(), pa.string())
+    types = dict.fromkeys(_NUMBERS, pa.float64()) | dict.fromkeys(_TEXT, labels_type)
     try:
         parsed = csv.read_csv(
             pa.BufferReader(text),
@@ -81,11 +81,8 @@ def _as_distributed(files: Sequence[str]) -> Rows | None:
     if parsed.num_rows != sum(counts):
         return None
     lines = np.concatenate([np.arange(2, count + 2) for count in counts])
-    return _joined(
-        files,
-        [Table("", {name: numbers(parsed[name].combine_chunks()) for name in _NUMBERS}, labels, lines)],
-        counts,
-    )
+    values = {name: numbers(parsed[name].combine_chunks()) for name in _NUMBERS}
+    return _joined(files, [Table("", values, labels, lines)], counts)
 
 
 def _body(file: str) -> bytes:

@@ -10,9 +10,10 @@ from jaxeval.av1 import sequences
 from jaxeval.av1.records import DATASET
 from jaxeval.av1.sequences import CITIES, DT, OBS_LEN, PRED_LEN, PRESENT, sequence_id
 from jaxeval.data.discovery import Found, named, search
-from jaxeval.data.parallel import in_threads
+from jaxeval.data.parallel import in_threads, runs_of
 from jaxeval.data.scenarios import Window, to_scenes
 from jaxeval.data.scenes import Info, Role, Scenes, Source
+from jaxeval.data.split_folders import choose_split
 from jaxeval.data.tables.parquet import arrow
 from jaxeval.errors import InputError
 
@@ -59,8 +60,8 @@ def read(data: Path | None, *, split: str | None = None, context: bool = True) -
             tracks, _WINDOW, tracks.position[is_agent, PRESENT], role=role, extras={"city": city}
         )
 
-    runs = (files[start : start + _FILES_PER_CHUNK] for start in range(0, len(files), _FILES_PER_CHUNK))
-    return Source(info, in_threads(read_chunk, runs, arrow().cpu_count()), len(files))
+    chunks = in_threads(read_chunk, runs_of(_FILES_PER_CHUNK, files), arrow().cpu_count())
+    return Source(info, chunks, len(files))
 
 
 def split_folders(data: Path) -> dict[str, Path]:
@@ -82,18 +83,8 @@ def sequence_files(data: Path) -> Found:
 
 
 def _choose_split(data: Path, split: str | None) -> tuple[Path, str | None]:
-    """The folder to read, and its split if the names tell."""
-    if split not in (None, *_SPLIT_OF_FOLDER):
-        raise InputError(f"unknown split {split!r}: choose from train, val, test")
-    split = split and _SPLIT_OF_FOLDER[split]
-    found = split_folders(data)
-    if found:
-        split = split or (next(iter(found)) if len(found) == 1 else "val")
-        if split in found:
-            return found[split], split
-    else:
-        folder = data.absolute()
-        own = _SPLIT_OF_FOLDER.get((folder.parent if folder.name == "data" else folder).name)
-        if split in (None, own):
-            return data, own
-    raise InputError(f"{data} has no folder {split}: give the folder of one split")
+    folder = data.absolute()
+    own = _SPLIT_OF_FOLDER.get((folder.parent if folder.name == "data" else folder).name)
+    return choose_split(
+        data, split and _SPLIT_OF_FOLDER.get(split, split), inside=split_folders(data), own=own
+    )

@@ -8,12 +8,11 @@ import xxhash
 
 from jaxeval.av1.rows import Rows, read_rows
 from jaxeval.data.agent_types import AgentType
-from jaxeval.data.scenarios import Scenarios
+from jaxeval.data.scenarios import LARGEST_VALUE, Scenarios, tracks_of_rows
 from jaxeval.data.scenes import Role
 from jaxeval.data.tables.table import Labels
 from jaxeval.data.tables.text_files import unpacked_name
 from jaxeval.errors import InputError
-from jaxeval.limits import MAX_AGENTS, check_limit
 
 OBS_LEN, PRED_LEN, DT = 20, 30, 0.1
 STEPS, PRESENT = OBS_LEN + PRED_LEN, OBS_LEN - 1
@@ -21,7 +20,7 @@ CITIES = ("MIA", "PIT")
 
 _OBJECT_TYPES = ("AGENT", "AV", "OTHERS")
 _AGENT, _AV = _OBJECT_TYPES.index("AGENT"), _OBJECT_TYPES.index("AV")
-_LARGEST_VALUE = 1e30  # well within the range of float32
+_ROLE_OF_TYPE = np.array([Role.SCORED, Role.CONTEXT, Role.CONTEXT])
 
 
 def sequence_id(file: str) -> str:
@@ -36,13 +35,19 @@ def read_tracks(files: Sequence[str], *, future: bool) -> tuple[Scenarios, np.nd
     """Reads the sequences, each with its AGENT first. Also returns each track's city, or -1."""
     rows = read_rows(files)
     for name, values in (("TIMESTAMP", rows.time), ("X", rows.x), ("Y", rows.y)):
-        rows.refuse(~(np.abs(values) < _LARGEST_VALUE), f"has an empty or infinite {name}")
+        rows.refuse(~(np.abs(values) < LARGEST_VALUE), f"has an empty or infinite {name}")
     rows.refuse((rows.track.names == "")[rows.track.codes], "cannot be told from the others")
     object_type = _index_in(_OBJECT_TYPES, rows.object_type)
     rows.refuse(object_type < 0, f"has an OBJECT_TYPE that is none of {', '.join(_OBJECT_TYPES)}")
     steps = STEPS if future else OBS_LEN
     step = _steps(rows, steps)
-    track, first = _tracks(rows, object_type)
+    role = _ROLE_OF_TYPE.take(object_type)
+    track, first, counts = tracks_of_rows(files, rows.file, rows.track.codes, role)
+    rows.refuse(object_type != object_type[first][track], "changes its OBJECT_TYPE")
+    is_agent = object_type[first] == _AGENT
+    agents = np.bincount(rows.file[first[is_agent]], minlength=len(files))
+    if len(wrong := np.flatnonzero(agents != 1)):
+        raise InputError(f"{files[wrong[0]]} has {agents[wrong[0]]} AGENT tracks, where a sequence has one")
 
     cell, points = track * STEPS + step, rows.x + 1j * rows.y
     valid, position = np.zeros((len(first), STEPS), bool), np.zeros(len(first) * STEPS, np.complex128)
@@ -50,7 +55,6 @@ def read_tracks(files: Sequence[str], *, future: bool) -> tuple[Scenarios, np.nd
     if np.count_nonzero(valid) < len(cell):
         rows.refuse(position[cell] != points, "is in two places at one TIMESTAMP")
 
-    counts, is_agent = np.bincount(rows.file[first]), object_type[first] == _AGENT
     # The official metrics take no mask, so an AGENT with a gap means a damaged file.
     if len(gaps := np.argwhere(~valid[is_agent, :steps])):
         file, gap = gaps[0]
@@ -64,7 +68,7 @@ def read_tracks(files: Sequence[str], *, future: bool) -> tuple[Scenarios, np.nd
         agent_count=counts,
         agent_id=rows.track.names[rows.track.codes[first]],
         agent_type=np.where(is_ego, AgentType.VEHICLE, AgentType.UNKNOWN),
-        asked=np.where(is_agent, Role.SCORED, Role.CONTEXT),
+        asked=role[first],
         position=grid,
         valid=valid,
         is_ego=is_ego,
@@ -96,27 +100,6 @@ def _steps(rows: Rows, expected: int) -> np.ndarray:
             "split: it is cut off or altered, so download it again"
         )
     return np.repeat(moment_of_run % expected, np.diff(starts, append=len(rows.time)))
-
-
-def _tracks(rows: Rows, object_type: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's track, and a row of each track."""
-    ids = len(rows.track.names)
-    key = rows.file * ids + rows.track.codes
-    row_of_key = np.full(len(rows.files) * ids, -1, np.int32)
-    row_of_key[key[::-1]] = np.arange(len(key))[::-1]
-    rows.refuse(object_type != object_type[row_of_key[key]], "changes its OBJECT_TYPE")
-    first = row_of_key[row_of_key >= 0]
-    file, is_agent = rows.file[first], object_type[first] == _AGENT
-    counts, agents = np.bincount(file), np.bincount(file[is_agent], minlength=len(rows.files))
-    check_limit(int(counts.max()), MAX_AGENTS, f"tracks in {rows.files[int(counts.argmax())]}")
-    if len(wrong := np.flatnonzero(agents != 1)):
-        raise InputError(
-            f"{rows.files[wrong[0]]} has {agents[wrong[0]]} AGENT tracks, where a sequence has one"
-        )
-    first = first[np.lexsort((~is_agent, file))]
-    track_of_key = np.zeros(len(row_of_key), np.intp)
-    track_of_key[key[first]] = np.arange(len(first))
-    return track_of_key[key], first
 
 
 def _content(arrays: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:

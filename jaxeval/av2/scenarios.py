@@ -4,17 +4,20 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxeval.data.agent_types import types_of_labels
 from jaxeval.data.discovery import Found, named, search
-from jaxeval.data.scenarios import Scenarios
+from jaxeval.data.scenarios import LARGEST_VALUE, Scenarios, tracks_of_rows
 from jaxeval.data.scenes import Role
 from jaxeval.data.tables.parquet import arrow, codes, numbers, read_columns
 from jaxeval.errors import InputError
-from jaxeval.limits import MAX_AGENTS, check_limit
+from jaxeval.limits import MAX_AGENTS
+
+if TYPE_CHECKING:
+    from pyarrow import Schema, Table
 
 OBS_LEN, PRED_LEN, DT = 50, 60, 0.1
 STEPS, PRESENT = OBS_LEN + PRED_LEN, OBS_LEN - 1
@@ -36,24 +39,10 @@ OBJECT_TYPES = (
 _TEXT = ("scenario_id", "focal_track_id", "track_id", "object_type")
 _WHOLE = ("object_category", "timestep")
 _STATE = ("position_x", "position_y", "velocity_x", "velocity_y", "heading")
-_LARGEST_VALUE = 1e30  # well within the range of float32
 _ROLE_OF_CATEGORY = np.array([Role.CONTEXT, Role.CONTEXT, Role.SECONDARY, Role.SCORED])
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no bit
 _CACHED_ROWS = 2**14
 _EGO_ID = "AV"
-
-
-def split_folder(data: Path, split: str | None) -> Path:
-    """The split's folder if `data` holds splits, by default "val"; otherwise `data` itself."""
-    if split is not None and split not in SPLITS:
-        raise InputError(f"unknown split {split!r}: choose from {', '.join(SPLITS)}")
-    found = [name for name in SPLITS if (data / name).is_dir()]
-    if not found and split in (None, data.name):
-        return data
-    chosen = split or (found[0] if len(found) == 1 else "val")
-    if chosen not in found:
-        raise InputError(f"{data} has no folder {chosen}: give the folder of one split")
-    return data / chosen
 
 
 def scenario_files(data: Path) -> Found:
@@ -109,18 +98,11 @@ def read_tracks(files: Sequence[str], *, future: bool, context: bool) -> tuple[S
     refuse_rows((step < 0) | (step >= STEPS), f"has a state outside 0 to {STEPS - 1},")
     refuse_rows((step > PRESENT) & (not future), "has a future, unlike the split's first scenario,")
     for name, values in zip(_STATE, state, strict=True):
-        refuse_rows(~(np.abs(values) < _LARGEST_VALUE), f"has a {name} that is not finite")
+        refuse_rows(~(np.abs(values) < LARGEST_VALUE), f"has a {name} that is not finite")
 
-    # A track's rows are usually consecutive, so sorting the starts of runs is much less work.
-    key = file * len(ids) + code
-    starts = np.flatnonzero(np.diff(key, prepend=-1))
-    _, first, track_of_run = np.unique(key[starts], return_index=True, return_inverse=True)
-    first = starts[first]
-    order = np.lexsort((-np.maximum(category[first], SCORED - 1), file[first]))
-    first, track = first[order], np.repeat(np.argsort(order)[track_of_run], np.diff(starts, append=len(key)))
+    role = _ROLE_OF_CATEGORY[category]
+    track, first, counts = tracks_of_rows(files, file, code, role)
     refuse_rows(category != category[first][track], "changes its object_category")
-    counts = np.bincount(file[first], minlength=len(files))
-    check_limit(int(counts.max()), MAX_AGENTS, f"tracks in {files[int(counts.argmax())]}")
 
     cell = track * STEPS + step
     valid = np.zeros((len(first), STEPS), bool)
@@ -142,7 +124,7 @@ def read_tracks(files: Sequence[str], *, future: bool, context: bool) -> tuple[S
         agent_count=counts,
         agent_id=ids[code[first]],
         agent_type=types_of_labels(OBJECT_TYPES, object_type),
-        asked=_ROLE_OF_CATEGORY[category[first]],
+        asked=role[first],
         position=grid(state[:2], np.float64),
         valid=valid,
         velocity=grid(state[2:4], np.float32),
@@ -173,13 +155,13 @@ def _content(columns: Sequence[np.ndarray], starts: np.ndarray) -> np.ndarray:
 
 
 @functools.cache
-def _schema() -> Any:
+def _schema() -> "Schema":
     pa = arrow()
     types = {_TEXT: pa.dictionary(pa.int32(), pa.string()), _WHOLE: pa.int64(), _STATE: pa.float64()}
     return pa.schema([(name, kind) for names, kind in types.items() for name in names])
 
 
-def _read_table(file: str) -> Any:
+def _read_table(file: str) -> "Table":
     pa, schema = arrow(), _schema()
     table = read_columns(
         file, _TEXT, _WHOLE + _STATE, kind="an Argoverse 2 scenario", max_rows=MAX_AGENTS * STEPS
@@ -196,7 +178,9 @@ def _read_table(file: str) -> Any:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _codes(table: Any, name: str, file: np.ndarray, files: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+def _codes(
+    table: "Table", name: str, file: np.ndarray, files: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
     try:
         return codes(table[name])
     except InputError as error:  # a text is too long
@@ -204,7 +188,7 @@ def _codes(table: Any, name: str, file: np.ndarray, files: Sequence[str]) -> tup
         raise InputError(f"{files[file[row]]}: {error}") from None
 
 
-def _one_per_file(table: Any, name: str, file: np.ndarray, files: Sequence[str]) -> np.ndarray:
+def _one_per_file(table: "Table", name: str, file: np.ndarray, files: Sequence[str]) -> np.ndarray:
     names, code = _codes(table, name, file, files)
     if len(changes := np.flatnonzero((code[1:] != code[:-1]) & (file[1:] == file[:-1]))):
         raise InputError(f"{files[file[changes[0]]]} has more than one {name}: a file is one scenario")

@@ -9,11 +9,12 @@ import numpy as np
 
 from jaxeval.av2 import scenarios
 from jaxeval.av2.maps import read_map
-from jaxeval.av2.scenarios import DT, OBJECT_TYPES, OBS_LEN, PRED_LEN, PRESENT
+from jaxeval.av2.scenarios import DT, OBJECT_TYPES, OBS_LEN, PRED_LEN, PRESENT, SPLITS
 from jaxeval.data import unitraj
-from jaxeval.data.parallel import in_processes, in_threads
+from jaxeval.data.parallel import in_processes, in_threads, runs_of
 from jaxeval.data.scenarios import Window, to_scenes
 from jaxeval.data.scenes import Info, Role, Scenes, Source
+from jaxeval.data.split_folders import choose_split
 from jaxeval.data.tables.parquet import arrow
 from jaxeval.errors import InputError
 
@@ -47,7 +48,7 @@ def read(
     setting = unitraj.setting_for(windows, "av2", agent_types, start_frame)
     if data is None:
         raise InputError("av2 needs data: the folder of a split, from https://www.argoverse.org/av2.html")
-    folder = scenarios.split_folder(Path(data), split)
+    folder, split = _choose_split(Path(data), split)
     files = scenarios.scenario_files(folder)
     info = Info(
         dataset="av2",
@@ -58,18 +59,23 @@ def read(
         pred_len=PRED_LEN,
         dt=DT,
         slices={"agent_type": OBJECT_TYPES},
-        options={"split": folder.name} if folder.name in scenarios.SPLITS else {},
+        options={"split": split} if split else {},
         has_future=scenarios.has_future(files[0]),
         notes=(CREDIT, *files.notes),
         has_context=context,
     )
 
     read_chunk = functools.partial(_read_chunk, setting=setting, info=info, maps=maps)
-    runs = (files[start : start + _FILES_PER_CHUNK] for start in range(0, len(files), _FILES_PER_CHUNK))
+    runs = runs_of(_FILES_PER_CHUNK, files)
     # Parquet is decoded outside Python's lock, and a map's JSON under it.
     results = in_processes(read_chunk, runs) if maps else in_threads(read_chunk, runs, arrow().cpu_count())
     chunks = _each_scenario_once(results, files)
     return Source(setting.describe(info, folder), chunks) if setting else Source(info, chunks, len(files))
+
+
+def _choose_split(data: Path, split: str | None) -> tuple[Path, str | None]:
+    inside, name = {each: data / each for each in SPLITS if (data / each).is_dir()}, data.absolute().name
+    return choose_split(data, split, inside=inside, own=name if name in SPLITS else None)
 
 
 def _read_chunk(

@@ -74,7 +74,7 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
     rows = order[starts[:, None] + np.minimum(modes, counts[:, None] - 1)]
     listed = np.where(mode_valid, numbers(table["probability"].combine_chunks())[rows], 0).astype(np.float64)
     rank = _by_probability(listed, mode_valid)
-    rows = np.take_along_axis(rows, rank, axis=1)
+    rows, probs = np.take_along_axis(rows, rank, axis=1), np.take_along_axis(listed, rank, axis=1)
 
     slot = np.empty(len(order), np.intp)
     slot[rows[mode_valid]] = np.flatnonzero(mode_valid)
@@ -84,14 +84,14 @@ def read_predictions(path: StrPath, data: Dataset | None = None) -> Predictions:
         frame=None,
         agent_id=track_ids[track[rows[:, 0]]],
         positions=_points(path, slot, rows.size, name_row).reshape(*rows.shape, PRED_LEN, 2),
-        probs=np.take_along_axis(listed, rank, axis=1),
+        probs=probs,
         mode_valid=None if mode_valid.all() else mode_valid,
     )
     check_values(predictions)
     first_track = _first_of_scene(scenario[rows[:, 0]])
-    _check_probabilities(predictions, first_track, _SUM_TOLERANCE)
+    _check_probabilities(predictions, probs, first_track, _SUM_TOLERANCE)
     predictions.refuse(
-        _has_ties(predictions) & (listed != listed[first_track]).any(axis=1),
+        _has_ties(listed, mode_valid) & (listed != listed[first_track]).any(axis=1),
         "lists its modes in another order than the scene's other agents, and some are equally probable, "
         "so the worlds cannot be paired",
     )
@@ -174,10 +174,9 @@ def _distinct_probabilities(predictions: Predictions) -> np.ndarray:
     first_track = _first_of_scene(predictions.recording)
     # A model that computes a world's probability once for each agent may round it differently each time.
     probs = np.where(np.abs(probs - probs[first_track]) <= SAME_PROBABILITY, probs[first_track], probs)
-    predictions = dataclasses.replace(predictions, probs=probs)
-    _check_probabilities(predictions, first_track, probability_tolerance(probs))
+    _check_probabilities(predictions, probs, first_track, probability_tolerance(probs))
     place = np.argsort(_by_probability(probs, counted), axis=1)
-    tied = _has_ties(predictions)[:, None] & counted
+    tied = _has_ties(probs, counted)[:, None] & counted
     probs = probs + np.where(tied, (MAX_MODES - 1 - place) * _TIE_BREAK, 0)
     total = probs.sum(axis=1, keepdims=True)
     return np.where(np.abs(total - 1) > _TIE_BREAK / 2, probs / total, probs)
@@ -187,9 +186,8 @@ def _by_probability(probs: np.ndarray, counted: np.ndarray) -> np.ndarray:
     return np.lexsort((-probs, ~counted), axis=1)
 
 
-def _has_ties(predictions: Predictions) -> np.ndarray:
-    assert predictions.probs is not None
-    ordered = np.sort(np.where(predictions.counted_modes, predictions.probs, np.nan), axis=1)
+def _has_ties(probs: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    ordered = np.sort(np.where(counted, probs, np.nan), axis=1)
     return (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
 
 
@@ -199,10 +197,9 @@ def _first_of_scene(scene: np.ndarray) -> np.ndarray:
 
 
 def _check_probabilities(
-    predictions: Predictions, first_track: np.ndarray, tolerance: float | np.ndarray
+    predictions: Predictions, probs: np.ndarray, first_track: np.ndarray, tolerance: float | np.ndarray
 ) -> None:
-    probs, counted = predictions.probs, predictions.counted_modes
-    assert probs is not None
+    counted = predictions.counted_modes
     predictions.refuse(
         ((probs < 0) | (probs > 1)).any(axis=1),
         "has probabilities outside 0 to 1: logits and log-probabilities need a softmax",

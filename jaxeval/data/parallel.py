@@ -22,6 +22,13 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 
+def runs_of(size: int, items: Iterable[_Task]) -> Iterator[list[_Task]]:
+    """The items in lists of this size, of which the last may be shorter."""
+    remaining = iter(items)
+    while run := list(itertools.islice(remaining, size)):
+        yield run
+
+
 def in_threads(function: Callable[[_Task], _Result], tasks: Iterable[_Task], cores: int) -> Iterator[_Result]:
     """`map(function, tasks)`, for work that mostly runs outside Python's lock."""
     workers = min(cores, _MAX_WORKERS)
@@ -37,18 +44,16 @@ def in_processes(function: Callable[[_Task], _Result], tasks: Iterable[_Task]) -
     """
     remaining, quickest = iter(tasks), math.inf
     upcoming = collections.deque(itertools.islice(remaining, 1))
-    for done in itertools.count(1):
-        if not upcoming:
-            return
-        start = time.thread_time()
+    while upcoming:
+        is_first, start = quickest == math.inf, time.thread_time()
         result = function(upcoming.popleft())
         quickest = min(quickest, max(time.thread_time() - start, 1e-3))
         yield result
         enough = max(math.ceil(_WORTH_PROCESSES_S / quickest), 1)
         upcoming.extend(itertools.islice(remaining, max(enough - len(upcoming), 0)))
-        if done > 1 and len(upcoming) >= enough:  # the first task also pays for imports
-            break
-    yield from _in_pool(function, itertools.chain(upcoming, remaining))
+        if len(upcoming) >= enough and not is_first:  # the first task also pays for imports
+            yield from _in_pool(function, itertools.chain(upcoming, remaining))
+            return
 
 
 def _in_pool(function: Callable[[_Task], _Result], tasks: Iterator[_Task]) -> Iterator[_Result]:

@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxeval.data.map_types import POLYLINE_POINTS
-from jaxeval.data.scenes import Ragged
+from jaxeval.data.scenes import Ragged, ragged_range
 from jaxeval.errors import InputError
 
-_LARGEST_COORDINATE = 1e15  # float32 holds its square
+if TYPE_CHECKING:
+    from jaxeval.data.scenarios import Window
+
+LARGEST_COORDINATE = 1e15  # float32 holds its square
 
 
 class Signals(NamedTuple):
@@ -53,11 +56,11 @@ class RoadMap:
 
 def check_coordinates(points: np.ndarray, where: str) -> None:
     """Refuses what a map cannot hold. `where` names the scenario."""
-    if not -_LARGEST_COORDINATE < points.min(initial=0) <= points.max(initial=0) < _LARGEST_COORDINATE:
+    if not -LARGEST_COORDINATE < points.min(initial=0) <= points.max(initial=0) < LARGEST_COORDINATE:
         raise InputError(f"{where} has NaN or an impossible value in its map: download it again")
 
 
-def stored_maps(maps: Sequence[RoadMap], origins: np.ndarray, steps: range) -> dict[str, Ragged]:
+def stored_maps(maps: Sequence[RoadMap], origins: np.ndarray, observed: "Window") -> dict[str, Ragged]:
     """`Scenes.map` for one scene of each map, given their `[S, 2]` origins and their observed steps."""
     axes: dict[str, list[dict[str, np.ndarray]]] = {}
     for road_map, origin in zip(maps, origins, strict=True):
@@ -69,7 +72,7 @@ def stored_maps(maps: Sequence[RoadMap], origins: np.ndarray, steps: range) -> d
             }
             axes.setdefault("edge", []).append(arrays)
         if road_map.signals is not None:
-            axes.setdefault("signal", []).append(_observed_signals(road_map.signals, origin, steps))
+            axes.setdefault("signal", []).append(_observed_signals(road_map.signals, origin, observed))
     return {axis: Ragged.joined([Ragged.of_one(rows) for rows in scenes]) for axis, scenes in axes.items()}
 
 
@@ -83,11 +86,9 @@ def _polylines(road_map: RoadMap, origin: np.ndarray) -> dict[str, np.ndarray]:
     """Each feature in pieces, of which only the last may be short. Every point is in one piece."""
     pieces = -(-road_map.point_count // POLYLINE_POINTS)
     feature = np.repeat(np.arange(len(pieces), dtype=np.int32), pieces)
-    earlier_pieces = np.arange(len(feature)) - (np.cumsum(pieces) - pieces)[feature]
-    valid = (
-        np.arange(POLYLINE_POINTS)
-        < (road_map.point_count[feature] - earlier_pieces * POLYLINE_POINTS)[:, None]
-    )
+    earlier_pieces = ragged_range(np.zeros_like(pieces), pieces)
+    points_left = road_map.point_count[feature] - earlier_pieces * POLYLINE_POINTS
+    valid = np.arange(POLYLINE_POINTS) < points_left[:, None]
     points = np.zeros((*valid.shape, 2), np.float32)
     points.view(np.complex64)[..., 0][valid] = _recentred(road_map.points, origin).view(np.complex64)[:, 0]
     dtypes = {"type": np.int8, "width": np.float32, "is_intersection": np.bool_, "speed_limit": np.float32}
@@ -99,18 +100,13 @@ def _polylines(road_map: RoadMap, origin: np.ndarray) -> dict[str, np.ndarray]:
     return {"points": points, "valid": valid, "feature": feature + 1, **attributes}
 
 
-def _observed_signals(signals: Signals, origin: np.ndarray, steps: range) -> dict[str, np.ndarray]:
+def _observed_signals(signals: Signals, origin: np.ndarray, observed: "Window") -> dict[str, np.ndarray]:
     """A signal that appears only in the future is left out."""
-    recorded = np.s_[max(steps.start, 0) : min(steps.stop, signals.valid.shape[1])]
-    rows = np.flatnonzero(signals.valid[:, recorded].any(axis=1))
-    valid, state = np.zeros((len(rows), len(steps)), bool), np.zeros((len(rows), len(steps)), np.int8)
-    if len(rows):
-        inside = np.s_[:, recorded.start - steps.start : recorded.stop - steps.start]
-        valid[inside] = signals.valid[rows, recorded]
-        state[inside] = np.where(valid[inside], signals.state[rows, recorded], 0)
+    rows = np.flatnonzero(observed.of(signals.valid).any(axis=1))
+    valid = observed.of(signals.valid, rows)
     return {
         "signal_position": _recentred(signals.position[rows], origin),
-        "signal_state": state,
+        "signal_state": np.where(valid, observed.of(signals.state, rows), 0).astype(np.int8),
         "signal_valid": valid,
         "signal_feature": signals.feature[rows].astype(np.int32),
     }

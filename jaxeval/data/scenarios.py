@@ -2,11 +2,15 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxeval.data.road_maps import RoadMap, stored_maps
 from jaxeval.data.scenes import Role, Scenes
+from jaxeval.limits import MAX_AGENTS, check_limit
+
+LARGEST_VALUE = 1e30  # of a valid state; well within the range of float32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +55,31 @@ class Scenarios:
         return np.repeat(np.arange(len(self.recording)), self.agent_count)
 
 
+class TracksOfRows(NamedTuple):
+    """How R rows of states, from files of one scenario each, make up N tracks."""
+
+    track: np.ndarray  # [R] each row's track
+    first_row: np.ndarray  # [N]
+    agent_count: np.ndarray  # [files]
+
+
+def tracks_of_rows(
+    files: Sequence[str], file: np.ndarray, agent: np.ndarray, role: np.ndarray
+) -> TracksOfRows:
+    """Orders the tracks by `file`, then by falling `role` and then by `agent`, each given for every row."""
+    agents = agent.max(initial=0) + 1
+    key = file * agents + agent
+    row_of_key = np.full(len(files) * agents, -1, np.int32)
+    row_of_key[key[::-1]] = np.arange(len(key))[::-1]
+    first = row_of_key[row_of_key >= 0]
+    counts = np.bincount(file[first], minlength=len(files))
+    check_limit(int(counts.max()), MAX_AGENTS, f"tracks in {files[int(counts.argmax())]}")
+    first = first[np.lexsort((-role[first], file[first]))]
+    track_of_key = np.zeros(len(row_of_key), np.intp)
+    track_of_key[key[first]] = np.arange(len(first))
+    return TracksOfRows(track_of_key[key], first, counts)
+
+
 @dataclasses.dataclass(frozen=True)
 class Window:
     """The steps of a scenario that become a scene. Those that lie outside the scenario are invalid.
@@ -66,15 +95,15 @@ class Window:
     pred_len: int
 
     @property
-    def observed_steps(self) -> range:
-        """The scenario's steps that a predictor sees."""
-        return range(self.present + 1 - self.obs_len, self.present + 1)
+    def observed(self) -> "Window":
+        """The steps that a predictor sees."""
+        return Window(self.present, self.obs_len, 0)
 
     def of(self, tracks: np.ndarray, rows: np.ndarray | slice = np.s_[:]) -> np.ndarray:
         """These rows of `[N, L, ...]` tracks as `[rows, obs_len + pred_len, ...]`."""
         start, stop = self.present + 1 - self.obs_len, self.present + 1 + self.pred_len
         inside = tracks[rows, max(start, 0) : stop]
-        missing = (max(-start, 0), max(stop - tracks.shape[1], 0))
+        missing = (max(-start, 0), max(stop - max(start, tracks.shape[1]), 0))
         return np.pad(inside, [(0, 0), missing, *[(0, 0)] * (tracks.ndim - 2)]) if any(missing) else inside
 
 
@@ -98,7 +127,7 @@ def to_scenes(
         extras: `[N, ...]` arrays for `Scenes.extras`.
     """
     role = scenarios.asked if role is None else role
-    is_seen = window.of(scenarios.valid)[:, : window.obs_len].any(axis=1)
+    is_seen = window.observed.of(scenarios.valid).any(axis=1)
     rows = np.flatnonzero(np.where(is_seen, role >= Role.CONTEXT, role >= Role.SECONDARY))
     scenario, valid = scenarios.scenario_of_agent[rows], window.of(scenarios.valid, rows)
     kept, counts = np.unique(scenario, return_counts=True)
@@ -136,6 +165,6 @@ def to_scenes(
         size=None if size is None else size[np.arange(len(rows)), last_seen],
         is_ego=None if scenarios.is_ego is None else scenarios.is_ego[rows],
         asked=scenarios.asked[rows],
-        map=stored_maps(maps, origin[kept], window.observed_steps) if maps else {},
+        map=stored_maps(maps, origin[kept], window.observed) if maps else {},
         content=None if scenarios.content is None else scenarios.content[kept],
     )

@@ -122,12 +122,10 @@ class Setting:
         # The first track asked for, whether or not it has a future: the origin must not reveal that.
         origin = np.zeros((len(scenarios.recording), 2))
         with_targets, first = np.unique(scenario[is_asked], return_index=True)
-        origin[with_targets] = scenarios.position[np.flatnonzero(is_asked)[first], window.present]
+        origin[with_targets] = window.observed.of(scenarios.position, np.flatnonzero(is_asked)[first])[:, -1]
 
-        scored, labels = (
-            np.flatnonzero(is_scored),
-            {name: np.full(len(valid), -1, np.int8) for name in SLICES},
-        )
+        scored = np.flatnonzero(is_scored)
+        labels = {name: np.full(len(valid), -1, np.int8) for name in SLICES}
         assert scenarios.velocity is not None and scenarios.heading is not None
         position = window.of(scenarios.position, scored) - origin[scenario[scored], None]
         velocity, heading = window.of(scenarios.velocity, scored), window.of(scenarios.heading, scored)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxeval.data.store.batch import Map, Observed
+from jaxeval.metrics.distance import widen
 
 
 class Augmented(NamedTuple):
@@ -102,22 +103,18 @@ class _Move:
 
 
 def _moved_map(road_map: Map, move: _Move) -> Map:
-    def in_any(valid: ArrayLike | None) -> jax.Array | None:
-        return None if valid is None else jnp.any(jnp.asarray(valid), axis=-1)
-
+    has_signal = None if road_map.signal_valid is None else jnp.asarray(road_map.signal_valid).any(axis=-1)
     has_edge = None if road_map.drivable_valid is None else jnp.asarray(road_map.drivable_valid)[..., None]
-    edges = move.vectors(road_map.drivable_edges, has_edge)
+    if (edges := move.vectors(road_map.drivable_edges, has_edge)) is not None:
+        edges = jnp.where(move.is_mirrored(edges), edges[..., ::-1, :], edges)
     return road_map._replace(
         points=move.vectors(road_map.points, road_map.valid),
         width=move.lengths(road_map.width),
         speed_limit=move.lengths(road_map.speed_limit),
-        signal_position=move.vectors(road_map.signal_position, in_any(road_map.signal_valid)),
-        drivable_edges=None
-        if edges is None
-        else jnp.where(move.is_mirrored(edges), edges[..., ::-1, :], edges),
+        signal_position=move.vectors(road_map.signal_position, has_signal),
+        drivable_edges=edges,
     )
 
 
 def _floats(array: ArrayLike) -> jax.Array:
-    array = jnp.asarray(array)
-    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+    return widen(jnp.asarray(array))

@@ -1,5 +1,7 @@
 """The part of a map that lies nearest to each agent, in that agent's frame."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxeval.data.frames import to_agent_frame
 from jaxeval.data.store.batch import Map
+from jaxeval.metrics.distance import widen
 
 _ATTRIBUTES = ("type", "feature", "width", "is_intersection", "speed_limit")
 
@@ -75,16 +78,12 @@ def nearest_polylines(
     if count < 1:
         raise ValueError(f"count must be at least 1, not {count}")
 
-    def of_agent(lines: dict[str, jax.Array], *agent: jax.Array) -> Polylines:
-        return _nearest(lines, *agent, count=count)
-
-    function = of_agent
+    function: Callable[..., Polylines] = functools.partial(_nearest, count=count)
     for _ in agents[len(scenes) :]:
         function = jax.vmap(function, in_axes=(None, 0, 0, 0))
     for _ in scenes:
         function = jax.vmap(function)
-    points = points.astype(jnp.promote_types(points.dtype, jnp.float32))
-    return function({"points": points, "valid": has_point, **attributes}, position, heading, is_agent)
+    return function({"points": widen(points), "valid": has_point, **attributes}, position, heading, is_agent)
 
 
 def _nearest(

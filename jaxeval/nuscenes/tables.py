@@ -11,6 +11,7 @@ from typing import Annotated, TypeVar
 import msgspec
 import numpy as np
 
+from jaxeval.data.scenarios import LARGEST_VALUE
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_ID_CHARACTERS, check_limit
 
@@ -20,7 +21,7 @@ EGO = "ego"  # stands for an instance's token and for its category
 _T = TypeVar("_T")
 _K = TypeVar("_K")
 _Token = Annotated[str, msgspec.Meta(max_length=MAX_ID_CHARACTERS)]
-_Number = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]  # float32 holds it
+_Number = Annotated[float, msgspec.Meta(gt=-LARGEST_VALUE, lt=LARGEST_VALUE)]
 _Microseconds = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
@@ -112,6 +113,7 @@ class _Boxes:
 
     def drive(self, name: str, location: str, samples: Sequence[_Sample], categories: Sequence[str]) -> Drive:
         sample, instance, x, y, _, qw, qx, qy, qz, width, length, _ = np.array(self.values).reshape(-1, 12).T
+        heading = np.arctan2(2 * (qx * qy + qw * qz), qw**2 + qx**2 - qy**2 - qz**2)  # of the turned x axis
         tokens = np.array(list(self.instances), str)
         order = np.argsort(tokens)
         return Drive(
@@ -124,9 +126,7 @@ class _Boxes:
             sample=sample.astype(np.intp),
             instance=np.argsort(order)[instance.astype(np.intp)],
             position=np.stack([x, y], axis=-1),
-            heading=np.arctan2(
-                2 * (qx * qy + qw * qz), qw**2 + qx**2 - qy**2 - qz**2
-            ),  # of the turned x axis
+            heading=heading,
             size=np.stack([length, width], axis=-1),
         )
 
@@ -161,9 +161,8 @@ def read_drives(folder: Path, names: Sequence[str]) -> Iterator[Drive]:
 
     for scene in scenes:
         boxes, location = boxes_of.pop(scene.token), find(logs, scene.log_token, "log").location
-        yield boxes.drive(
-            scene.name, location, samples_of[scene.token], list(map(category_of, boxes.instances))
-        )
+        labels = [category_of(instance) for instance in boxes.instances]
+        yield boxes.drive(scene.name, location, samples_of[scene.token], labels)
 
 
 def read_locations(folder: Path, names: Container[str]) -> list[str]:

@@ -5,6 +5,8 @@ import functools
 from jaxeval.data.records import MAPS, UNITRAJ_OPTIONS, DatasetRecord, ProtocolRecord
 from jaxeval.registry import deferred
 
+MOTION, INTERACTION = "waymo", "waymo_interaction"
+
 _challenge = functools.partial(
     ProtocolRecord,
     stride=5,
@@ -24,6 +26,6 @@ RECORDS = (
         is_streamed=True,
         file_names=("*tfrecord*",),
     ),
-    _challenge("waymo", "Waymo's motion challenge", joint_form="waymo_interaction"),
-    _challenge("waymo_interaction", "Waymo's interaction challenge"),
+    _challenge(MOTION, "Waymo's motion challenge", joint_form=INTERACTION),
+    _challenge(INTERACTION, "Waymo's interaction challenge"),
 )

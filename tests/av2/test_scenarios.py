@@ -133,6 +133,11 @@ def test_bad_options(split, options, fault):
         jaxeval.prepare("av2", split.parent, **options)
 
 
+def test_a_split_is_known_from_inside_its_folder(split, monkeypatch):
+    monkeypatch.chdir(split)
+    assert jaxeval.prepare("av2", ".", split=split.name).info.options == {"split": split.name}
+
+
 def test_the_script_writes_each_split(tables, data, tmp_path):
     write_split(tmp_path / "raw" / "val", tables)
     write_split(tmp_path / "raw" / "test", {"s0": tables["s0"].filter(tables["s0"]["observed"])})

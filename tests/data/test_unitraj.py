@@ -115,6 +115,11 @@ def test_the_future_changes_no_input():
     np.testing.assert_array_equal(before.position[:, :21], after.position[:, :21])
 
 
+@pytest.mark.parametrize("steps", [11, 30, 60])
+def test_a_scenario_too_short_to_have_a_present_gives_no_scene(steps):
+    assert len(unitraj.cut(random_tracks(steps)).recording) == 0
+
+
 def test_a_short_scenario_is_padded_at_the_front():
     scenes = unitraj.cut(random_tracks(steps=70))
     assert scenes.frame.tolist() == [9, 9]

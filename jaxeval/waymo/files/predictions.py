@@ -11,11 +11,11 @@ from jaxeval.data.predictions.value import counted_modes
 from jaxeval.errors import InputError
 from jaxeval.limits import MAX_AGENTS
 from jaxeval.waymo.files.messages import MESSAGES, parse, text
-from jaxeval.waymo.files.scenarios import first_repeated
+from jaxeval.waymo.motion.config import CHALLENGE
+from jaxeval.waymo.repeats import first_repeated
 
-POINTS = 16
+POINTS, COUNTED_MODES = CHALLENGE.points, CHALLENGE.max_predictions
 MAX_MODES = 64
-COUNTED_MODES = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +46,8 @@ class ScenarioPrediction:
     def checked(self, file: str) -> tuple[list[list[int]], np.ndarray, np.ndarray, np.ndarray]:
         """Returns the ids and the three arrays as they are written, if all are fit for upload."""
         where = f"{file}: scenario {self.scenario_id!r}"
+        if not (isinstance(self.scenario_id, str) and self.scenario_id):
+            raise InputError(f"{where}: scenario_id must be text, and not empty")
         ids = to_numpy(self.object_id)
         with np.errstate(over="ignore"):  # too large for float32 is refused below, as infinity
             trajectory = np.asarray(to_numpy(self.trajectory), np.float32)
@@ -73,10 +75,8 @@ class ScenarioPrediction:
             raise InputError(f"{where}: object {ids[group, member]}, mode {mode} has NaN or infinity")
         for members, count in zip(ids.tolist(), mode_valid.sum(1).tolist(), strict=True):
             _check_modes(count, f"{where}: object {members[0]}")
-        if (
-            score.shape[1] > COUNTED_MODES
-            and (bad := drops_a_better_mode(score, mode_valid, COUNTED_MODES)).any()
-        ):
+        has_spare_modes = score.shape[1] > COUNTED_MODES
+        if has_spare_modes and (bad := drops_a_better_mode(score, mode_valid, COUNTED_MODES)).any():
             raise InputError(f"{where}: object {ids[bad.argmax(), 0]} {better_mode_dropped(COUNTED_MODES)}")
         return ids.tolist(), trajectory, score, mode_valid
 
@@ -164,9 +164,8 @@ def encode(prediction: ScenarioPrediction, file: str) -> bytes:
             modes = message.joint_prediction.joint_trajectories
         else:
             modes = message.single_predictions.predictions.add(object_id=members[0]).trajectories
-        for path, confidence in zip(
-            paths[kept].swapaxes(-1, -2).tolist(), scores[kept].tolist(), strict=True
-        ):
+        by_axis = paths[kept].swapaxes(-1, -2).tolist()
+        for path, confidence in zip(by_axis, scores[kept].tolist(), strict=True):
             mode = modes.add(confidence=confidence)
             for member, (x, y) in zip(members, path, strict=True):
                 holder = mode.trajectories.add(object_id=member) if prediction.joint else mode

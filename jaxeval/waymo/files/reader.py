@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 
 from jaxeval.data import unitraj
 from jaxeval.data.agent_types import AgentType
-from jaxeval.data.parallel import in_processes
+from jaxeval.data.parallel import in_processes, runs_of
 from jaxeval.data.scenarios import Scenarios, Window, to_scenes
 from jaxeval.data.scenes import Info, Ragged, Role, Scenes, Source
 from jaxeval.errors import InputError
@@ -23,11 +22,10 @@ from jaxeval.waymo.files.scenarios import (
     scenario_at,
     scenario_places,
 )
+from jaxeval.waymo.motion.config import OBJECT_TYPES, SAMPLED
 
 VERSION = "Waymo Open Motion Dataset"
 OBSERVED, FUTURE, DT = 11, 80, 0.1
-SAMPLED = slice(4, None, 5)  # the future steps that the challenge scores, at 2 Hz
-TYPES = ("vehicle", "pedestrian", "cyclist")
 CHUNK_SCENARIOS = 32
 _WINDOW = Window(OBSERVED - 1, OBSERVED, FUTURE)
 CREDIT = "Data: Waymo Open Motion Dataset by Ettinger et al. (ICCV 2021), Waymo LLC, for non-commercial use."
@@ -63,20 +61,18 @@ def read(
         obs_len=OBSERVED,
         pred_len=FUTURE,
         dt=DT,
-        slices={"agent_type": TYPES},
+        slices={"agent_type": OBJECT_TYPES},
         has_future=bool(first.valid[:, OBSERVED:].any()),
         notes=(CREDIT, *files.notes),
     )
     info = setting.describe(info, data) if setting else info
     map_steps = info.obs_len + (setting.start_frame if setting else 0) if maps else None
-    read_chunk = functools.partial(
-        _read_chunk, setting=setting, has_future=info.has_future, map_steps=map_steps
-    )
+    read_chunk = functools.partial(_read_chunk, setting=setting, info=info, map_steps=map_steps)
     full_maps: list[str] = []
 
     def chunks() -> Iterator[Scenes]:
         first_seen: dict[str, Path] = {}
-        for chunk in in_processes(read_chunk, _runs(scenario_places(files))):
+        for chunk in in_processes(read_chunk, runs_of(CHUNK_SCENARIOS, scenario_places(files))):
             for scenario_id, file in chunk.found:
                 check_not_repeated(scenario_id, file, first_seen)
             full_maps.extend(chunk.full_maps)
@@ -91,18 +87,13 @@ class _Chunk(NamedTuple):
     full_maps: list[str]
 
 
-def _runs(places: Iterator[Place]) -> Iterator[list[Place]]:
-    while run := list(itertools.islice(places, CHUNK_SCENARIOS)):
-        yield run
-
-
 def _read_chunk(
-    places: list[Place], *, setting: unitraj.Setting | None, has_future: bool, map_steps: int | None
+    places: list[Place], *, setting: unitraj.Setting | None, info: Info, map_steps: int | None
 ) -> _Chunk:
     scenes, found, full_maps = [], [], []
     for place in places:
         scenario = scenario_at(place, map_steps)
-        scenes.append(setting.cut(_tracks(scenario)) if setting else _scene(scenario, has_future))
+        scenes.append(setting.cut(_tracks(scenario)) if setting else _scene(scenario, info.has_future))
         found.append((scenario.scenario_id, place.file))
         if scenario.map is not None and scenario.map.is_full:
             full_maps += scenes[-1].recording.tolist()
@@ -156,9 +147,8 @@ def _scene(scenario: Scenario, has_future: bool) -> Scenes:
     }
     with np.errstate(over="ignore"):  # invalid states may hold anything
         extras = {name: array.astype(np.float32) for name, array in as_stored.items()}
-    extras["agent_type"] = np.where(tracks.agent_type == AgentType.OTHER, -1, tracks.agent_type - 1).astype(
-        np.int8
-    )
+    label = np.where(tracks.agent_type == AgentType.OTHER, -1, tracks.agent_type - 1)  # into `OBJECT_TYPES`
+    extras["agent_type"] = label.astype(np.int8)
     return to_scenes(tracks, _WINDOW, origin[None], extras=extras)
 
 

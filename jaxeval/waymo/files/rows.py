@@ -9,7 +9,8 @@ from jaxeval.data.predictions.leaderboard import better_mode_dropped, drops_a_be
 from jaxeval.data.predictions.value import Predictions, counted_modes
 from jaxeval.errors import InputError
 from jaxeval.waymo.files.predictions import COUNTED_MODES, POINTS, ScenarioPrediction
-from jaxeval.waymo.files.reader import FUTURE, SAMPLED
+from jaxeval.waymo.files.reader import FUTURE
+from jaxeval.waymo.motion.config import CHALLENGE, SAMPLED
 
 
 def to_rows(scenarios: list[ScenarioPrediction], source: str) -> Predictions:
@@ -32,7 +33,7 @@ def to_rows(scenarios: list[ScenarioPrediction], source: str) -> Predictions:
         positions=positions,
         probs=probs,
         mode_valid=mode_valid,
-        stride=FUTURE // POINTS,
+        stride=CHALLENGE.stride,
         joint=scenarios[0].joint,
     )
     predictions.refuse(

@@ -1,7 +1,6 @@
 """Reads Scenario and tf.Example records into the same arrays."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxeval.data.discovery import Found, named, search
-from jaxeval.data.road_maps import RoadMap
+from jaxeval.data.road_maps import LARGEST_COORDINATE, RoadMap
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 from jaxeval.limits import MAX_AGENTS, MAX_STEPS, check_limit
@@ -17,10 +16,10 @@ from jaxeval.waymo.files.maps import example_map, scenario_map
 from jaxeval.waymo.files.messages import parse, text
 from jaxeval.waymo.files.records import DamagedRecord, Place, read_record, record_places
 from jaxeval.waymo.files.states import COLUMNS, decode_states
+from jaxeval.waymo.repeats import first_repeated
 
 MAX_SCENARIO_ID_CHARACTERS = 64  # Waymo's have 16, and matching holds one for each agent
 
-_LARGEST_VALUE = 1e15  # float32 holds its square
 _EXAMPLE_MAP_KEYS = ("roadgraph_samples/xyz", "traffic_light_state/current/valid")
 _EXAMPLE_COLUMNS = ("x", "y", "length", "width", "bbox_yaw", "velocity_x", "velocity_y")
 
@@ -108,7 +107,7 @@ def _parsed(payload: bytes, place: Place, map_steps: int | None) -> Scenario:
     return scenario
 
 
-def _from_scenario(message: Any, file: object, record: str) -> Scenario:
+def _from_scenario(message: Any, file: Path, record: str) -> Scenario:
     if not (name := text(message.scenario_id)):
         raise InputError(f"{record} has no scenario_id")
     where = f"{file}: scenario {name!r}"
@@ -140,7 +139,7 @@ def _from_scenario(message: Any, file: object, record: str) -> Scenario:
     )
 
 
-def _from_example(message: Any, file: object, record: str, map_steps: int | None) -> Scenario:
+def _from_example(message: Any, file: Path, record: str, map_steps: int | None) -> Scenario:
     features = {text(entry.key): entry for entry in message.features.feature}
     where = record
 
@@ -220,15 +219,8 @@ def _check(scenario: Scenario) -> None:
         raise InputError(f"{where}: tracks_to_predict names object {repeated} more than once")
     if len(unseen := rows[~scenario.valid[rows].any(1)]):
         raise InputError(f"{where}: object {ids[unseen[0]]} is to be predicted but is never valid")
-    if not -_LARGEST_VALUE < scenario.states.min() <= scenario.states.max() < _LARGEST_VALUE:
-        broken = np.argwhere(scenario.valid & ~(np.abs(scenario.states) < _LARGEST_VALUE).all(-1))
+    if not -LARGEST_COORDINATE < scenario.states.min() <= scenario.states.max() < LARGEST_COORDINATE:
+        broken = np.argwhere(scenario.valid & ~(np.abs(scenario.states) < LARGEST_COORDINATE).all(-1))
         if len(broken):
             row, step = broken[0]
             raise InputError(f"{where}: object {ids[row]} has NaN or an impossible value in state {step}")
-
-
-def first_repeated(items: list[Any]) -> Any:
-    """The first item that occurs twice, or None."""
-    if len(set(items)) == len(items):
-        return None
-    return next(item for item, count in Counter(items).items() if count > 1)

@@ -1,13 +1,13 @@
 """Reads, checks and writes the motion and interaction challenges' submissions."""
 
 import dataclasses
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxeval.data.catalogue import prepare
+from jaxeval.data.parallel import runs_of
 from jaxeval.data.predictions.leaderboard import require_own_format
 from jaxeval.data.predictions.rows import MatchedPredictions
 from jaxeval.data.predictions.value import Predictions
@@ -20,14 +20,15 @@ from jaxeval.waymo.files.messages import MESSAGES, parse
 from jaxeval.waymo.files.predictions import ScenarioPrediction, decode, encode
 from jaxeval.waymo.files.rows import from_rows, to_rows
 from jaxeval.waymo.files.scenarios import MAX_SCENARIO_ID_CHARACTERS
+from jaxeval.waymo.records import INTERACTION, MOTION
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 SCENARIOS_PER_SHARD = 1000
 
-_MOTION, _INTERACTION = 1, 2
-_PROTOCOLS = {_MOTION: "waymo", _INTERACTION: "waymo_interaction"}
+_MOTION_TYPE, _INTERACTION_TYPE = 1, 2  # values of submission_type
+_PROTOCOLS = {_MOTION_TYPE: MOTION, _INTERACTION_TYPE: INTERACTION}
 _REQUIRED_FIELDS = ("submission_type", "uses_lidar_data", "uses_camera_data", "uses_public_model_pretraining")
 
 
@@ -100,7 +101,7 @@ def read_submission(path: StrPath) -> Submission:
             if name in scenarios:
                 raise InputError(f"{where}: scenario {name!r} is repeated")
             scenarios[name] = prediction
-            kinds.add(_INTERACTION if prediction.joint else _MOTION)
+            kinds.add(_INTERACTION_TYPE if prediction.joint else _MOTION_TYPE)
             if len(kinds) > 1:
                 raise InputError(
                     f"{where}: scenario {name!r} has {'joint' if prediction.joint else 'single'} "
@@ -176,9 +177,7 @@ def check_submission(
     if not isinstance(data, Dataset):
         data = prepare("waymo", data)
     submission = read_submission(path)
-    check_upload(
-        path, data, protocol or (_PROTOCOLS[_INTERACTION] if submission.joint else data.info.protocol)
-    )
+    check_upload(path, data, protocol or (INTERACTION if submission.joint else data.info.protocol))
     MatchedPredictions(dataclasses.replace(_as_rows(submission), as_given=as_given), data)
     return submission
 
@@ -221,8 +220,7 @@ def _serialized_shards(
     submission = MESSAGES["MotionChallengeSubmission"]
     seen: set[str] = set()
     kinds = set()
-    remaining = iter(predictions)
-    while run := list(itertools.islice(remaining, SCENARIOS_PER_SHARD)):
+    for run in runs_of(SCENARIOS_PER_SHARD, predictions):
         body = submission()
         for prediction in run:
             body.scenario_predictions.append(encode(prediction, where))
@@ -230,7 +228,7 @@ def _serialized_shards(
             if name in seen:
                 raise InputError(f"{where}: scenario {name!r} is repeated")
             seen.add(name)
-            kinds.add(kind := _INTERACTION if prediction.joint else _MOTION)
+            kinds.add(kind := _INTERACTION_TYPE if prediction.joint else _MOTION_TYPE)
             if len(kinds) > 1:
                 raise InputError(f"{where}: scenario {name!r} mixes joint and single predictions")
         header = submission(submission_type=kind, **dataclasses.asdict(method))

@@ -5,11 +5,9 @@ import numpy as np
 
 from jaxeval.data.store.batch import Batch
 from jaxeval.errors import InputError
-from jaxeval.waymo.motion.config import MotionConfig
-from jaxeval.waymo.motion.truth import HEADING, POSITION, SIZE, STATE_COLUMNS, Truth
+from jaxeval.waymo.motion.config import SAMPLED
+from jaxeval.waymo.motion.truth import HEADING, POSITION, SIZE, STATE_COLUMNS, Truth, member_rows
 
-CHALLENGE = MotionConfig()
-SAMPLED = slice(CHALLENGE.stride - 1, None, CHALLENGE.stride)  # of a 10 Hz future
 TYPE_SLICE = "agent_type"
 USUAL_GROUPS = 8  # the most tracks to predict in any of Waymo's own scenarios
 
@@ -21,7 +19,7 @@ def batch_truth(batch: Batch, *, joint: bool) -> Truth:
     if not batch.has_context:
         raise InputError("Waymo's overlap rate reads the unscored agents too: leave out context=False")
     index, is_member = _members(batch, joint)
-    member = (np.arange(len(index))[:, None, None], index)
+    member = member_rows(index)
     sampled_valid, present = batch.target_valid[:, :, SAMPLED], batch.observed.valid[..., -1]
     states = np.zeros((*sampled_valid.shape, STATE_COLUMNS), np.float32)
     for axis in (0, 1):  # NumPy is slow over a short last axis

@@ -10,6 +10,9 @@ import numpy as np
 
 from jaxeval.errors import InputError
 
+OBJECT_TYPES = ("vehicle", "pedestrian", "cyclist")
+"""The rows of every table. Their codes are 1, 2 and 3, and a group takes the highest of its members'."""
+
 
 def _settings(cls: Any, given: object) -> dict[str, Any]:
     """Reads the fields of `cls` from a mapping, or from an object such as a protobuf message."""
@@ -154,4 +157,6 @@ class MotionConfig:
         return tuple((s + 1) / self.prediction_steps_per_second for s in self.measurement_steps)
 
 
+CHALLENGE = MotionConfig()
+SAMPLED = slice(CHALLENGE.stride - 1, None, CHALLENGE.stride)  # the steps of a 10 Hz future that it scores
 Settings = MotionConfig | Mapping[str, object] | Any | None  # the third is the official protobuf message

@@ -13,13 +13,10 @@ from jaxeval.metrics.inputs import broadcasting
 from jaxeval.metrics.masked import minimum
 from jaxeval.metrics.precision import too_coarse
 from jaxeval.waymo.motion.buckets import group_bucket, speed
-from jaxeval.waymo.motion.config import MotionConfig
+from jaxeval.waymo.motion.config import OBJECT_TYPES, MotionConfig
 from jaxeval.waymo.motion.geometry import into_frame
 from jaxeval.waymo.motion.overlap import overlaps
 from jaxeval.waymo.motion.truth import HEADING, POSITION, Field, Truth
-
-OBJECT_TYPES = ("vehicle", "pedestrian", "cyclist")
-"""The rows of every table. Their codes are 1, 2 and 3, and a group takes the highest of its members'."""
 
 
 class GroupScores(NamedTuple, Generic[Field]):

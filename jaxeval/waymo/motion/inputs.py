@@ -1,6 +1,5 @@
 """The official op's arrays, and their checks."""
 
-from collections import Counter
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -9,7 +8,8 @@ from numpy.typing import ArrayLike
 from jaxeval.arrays import to_numpy
 from jaxeval.errors import InputError
 from jaxeval.waymo.motion.config import MotionConfig
-from jaxeval.waymo.motion.truth import STATE_COLUMNS, Field, Truth, cut_truth
+from jaxeval.waymo.motion.truth import STATE_COLUMNS, Field, Truth, member_rows
+from jaxeval.waymo.repeats import first_repeated
 
 
 class MotionArrays(NamedTuple, Generic[Field]):
@@ -58,14 +58,35 @@ class MotionArrays(NamedTuple, Generic[Field]):
             raise InputError(f"prediction_ground_truth_indices must hold integers, not {dtype}")
 
     def truth(self, config: MotionConfig) -> Truth:
-        """The ground truth that the metrics read."""
-        return cut_truth(
-            config,
-            self.ground_truth_trajectory,
-            _flags(self.ground_truth_is_valid),
-            self.prediction_ground_truth_indices,
-            _flags(self.prediction_ground_truth_indices_mask),
-            self.object_type,
+        """Selects the states that the metrics read, which are about a fifth of the tracks.
+
+        Cutting on the host spares most of the copy to the device, which would otherwise take longer than the
+        metrics.
+        """
+        tracks, valid = self.ground_truth_trajectory, _flags(self.ground_truth_is_valid)
+        indices = self.prediction_ground_truth_indices
+        is_member = _flags(self.prediction_ground_truth_indices_mask)
+        xp = tracks.__array_namespace__()
+        now, sampled = config.track_history_samples, config.sampled
+        _, agents, steps = valid.shape
+        in_range = (indices >= 0) & (indices < agents)
+        index = xp.where(is_member & in_range, indices, 0).astype(np.int32)
+        member = member_rows(index)
+        member_valid = valid[member]
+        last = xp.where(member_valid, np.arange(steps, dtype=np.int32), 0).max(-1)
+        obstacles = tracks[:, :, sampled]
+        return Truth(
+            index=index,
+            is_member=is_member,
+            bad_index=is_member & ~(in_range & member_valid.any(-1)),
+            object_type=self.object_type[member].astype(np.int32),
+            current=tracks[:, :, now][member],
+            last=tracks[(*member, last)],
+            has_class=member_valid[..., now] & (last > now),
+            future=obstacles[member],
+            future_valid=member_valid[..., sampled],
+            obstacles=obstacles,
+            obstacle_valid=valid[:, :, sampled] & valid[:, :, now, None],
         )
 
     def counted(self) -> Field | np.ndarray:
@@ -88,20 +109,13 @@ def scenario_names(
     names = np.arange(scenarios) if scenario_id is None else to_numpy(scenario_id)
     if names.shape != (scenarios,):
         raise InputError(f"scenario_id has shape {names.shape}, expected {(scenarios,)}")
-    if repeated := _repeated(names):
-        raise InputError(f"scenario_id holds scenario {repeated[0]!r} more than once")
+    if (repeated := first_repeated(names.tolist())) is not None:
+        raise InputError(f"scenario_id holds scenario {repeated!r} more than once")
     if object_id is not None:
         ids, shape = to_numpy(object_id), arrays.object_type.shape
         if ids.shape != shape:
             raise InputError(f"object_id has shape {ids.shape}, expected {shape}")
         for name, row, valid in zip(names.tolist(), ids, arrays.ground_truth_is_valid, strict=True):
-            if repeated := _repeated(row[_flags(valid).any(-1)]):
-                raise InputError(f"Scenario {name!r} holds object {repeated[0]} more than once")
+            if (repeated := first_repeated(row[_flags(valid).any(-1)].tolist())) is not None:
+                raise InputError(f"Scenario {name!r} holds object {repeated} more than once")
     return list(names.tolist())
-
-
-def _repeated(ids: np.ndarray) -> list[object]:
-    items = ids.tolist()
-    if len(set(items)) == len(items):
-        return []
-    return [item for item, count in Counter(items).items() if count > 1]

@@ -1,7 +1,6 @@
 """The two ways into Waymo's metrics: whole sets on the host, and one batch under `jit`."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -109,24 +108,17 @@ def motion_state(
         mode_valid,
     )
     traced = any(isinstance(array, jax.core.Tracer) for array in given)
-    convert: Any = (lambda array: jnp.asarray(as_array(array))) if traced else _on_host
-    arrays: MotionArrays = MotionArrays._make(None if array is None else convert(array) for array in given)
+    xp = jnp if traced else np
+    arrays: MotionArrays = MotionArrays._make(None if a is None else xp.asarray(as_array(a)) for a in given)
     arrays.check_shapes(config)
     if traced:
         if scenario_id is not None or object_id is not None:
             raise InputError("Ids stay on the host: leave out scenario_id and object_id under jit")
-        return MotionState((_score_on_device(config, arrays),), None, config)
+        pred, score = arrays.prediction_trajectory, arrays.prediction_score
+        groups = score_groups(config, pred, score, arrays.counted(), arrays.truth(config))
+        return MotionState((groups,), None, config)
     names = scenario_names(arrays, scenario_id, object_id)
     return MotionState(_score_in_chunks(config, arrays, names), None, config)
-
-
-def _on_host(array: ArrayLike) -> np.ndarray:
-    return np.asarray(as_array(array))
-
-
-def _score_on_device(config: MotionConfig, arrays: MotionArrays) -> GroupScores:
-    pred, score = arrays.prediction_trajectory, arrays.prediction_score
-    return score_groups(config, pred, score, arrays.counted(), arrays.truth(config))
 
 
 def _score_in_chunks(

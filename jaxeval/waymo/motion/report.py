@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxeval.results.report import ALL, Column, Members, Report, Row
-from jaxeval.waymo.motion.config import MotionConfig
-from jaxeval.waymo.motion.groups import OBJECT_TYPES
+from jaxeval.waymo.motion.config import CHALLENGE, OBJECT_TYPES, MotionConfig
 from jaxeval.waymo.motion.resampling import Cell, WeightedPrecisions
 from jaxeval.waymo.motion.state import MotionState
 from jaxeval.waymo.motion.tables import MEANS
+from jaxeval.waymo.records import MOTION
 
 _MEANINGS = {
     "min_ade": ("m", "the smallest mean error among the modes, over the valid 2 Hz points up to the horizon"),
@@ -62,7 +62,7 @@ def motion_report(
     notes = [f"{ALL}: the leaderboard's plain mean over object types and horizons."]
     if empty:
         notes.append(f"That mean leaves out cells with no measurement, in {', '.join(empty)}.")
-    over = "scenes" if protocol != "waymo" else "agents"
+    over = "agents" if protocol == MOTION else "scenes"
     columns = [
         Column(
             key,
@@ -92,6 +92,6 @@ def motion_report(
 def _changes(config: MotionConfig) -> str:
     """The settings that are not the challenge's, so that a changed protocol cannot pass for it."""
     names = [field.name for field in dataclasses.fields(config)]
-    pairs = zip(names, dataclasses.astuple(config), dataclasses.astuple(MotionConfig()), strict=True)
+    pairs = zip(names, dataclasses.astuple(config), dataclasses.astuple(CHALLENGE), strict=True)
     changed = ",".join(f"{name}={value}" for name, value, official in pairs if value != official)
     return f"({changed.replace(' ', '')})" if changed else ""

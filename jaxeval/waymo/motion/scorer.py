@@ -19,15 +19,15 @@ from jaxeval.forecast import Forecast, as_forecast
 from jaxeval.metrics.inputs import check_shape
 from jaxeval.results.report import Report
 from jaxeval.scoring.interface import Needs, Scores
-from jaxeval.waymo.motion.batches import CHALLENGE, SAMPLED, TYPE_SLICE, batch_truth
-from jaxeval.waymo.motion.config import MotionConfig
+from jaxeval.waymo.motion.batches import TYPE_SLICE, batch_truth
+from jaxeval.waymo.motion.config import CHALLENGE, SAMPLED, MotionConfig
 from jaxeval.waymo.motion.groups import GroupScores, score_groups
 from jaxeval.waymo.motion.slices import Sample, Slices, sliced_report
 from jaxeval.waymo.motion.state import MotionState
 from jaxeval.waymo.motion.tables import group_values
-from jaxeval.waymo.motion.truth import Truth
+from jaxeval.waymo.motion.truth import Truth, member_rows
+from jaxeval.waymo.records import INTERACTION, MOTION
 
-MOTION, INTERACTION = "waymo", "waymo_interaction"
 _SET_BY_THE_RECORDS = (
     "track_steps_per_second",
     "prediction_steps_per_second",
@@ -69,11 +69,10 @@ class WaymoScorer:
                 f"Waymo's metrics need waymo data with challenge windows, not {info.dataset} data with "
                 f"{info.windows} windows"
             )
-        chosen = (
-            settings if isinstance(settings, cls) else cls(MotionConfig.of(settings), name == INTERACTION)
-        )
+        if not isinstance(settings, WaymoScorer):
+            settings = cls(MotionConfig.of(settings), name == INTERACTION)
         slices = tuple((name, labels) for name, labels in info.slices.items() if name != TYPE_SLICE)
-        return dataclasses.replace(chosen._checked(MotionConfig.of(chosen.config)), slices=slices)
+        return dataclasses.replace(settings._checked(), slices=slices)
 
     def truth(self, batch: Batch) -> Truth:
         """Cuts from a batch the ground truth that `state` reads. Call it on the host."""
@@ -87,16 +86,15 @@ class WaymoScorer:
                 every agent or for `Forecast.slots`. Modes without `probs` all tie.
             truth: From `truth`.
         """
-        config, agents = MotionConfig.of(self.config), truth.obstacle_valid.shape[:2]
+        scorer, agents = self._checked(), truth.obstacle_valid.shape[:2]
         forecast = as_forecast(forecast, agents, CHALLENGE.track_future_samples, CHALLENGE.stride)
-        groups, _ = self._checked(config)._scored_groups(jax.tree.map(jnp.asarray, forecast), truth)
-        return MotionState((groups,), None, config)
+        groups, _ = scorer._scored_groups(jax.tree.map(jnp.asarray, forecast), truth)
+        return MotionState((groups,), None, scorer.config)
 
     def inputs(self, batch: Batch) -> _Inputs:
         """The batch's truth, scene numbers and labels, for `score`."""
         truth = self.truth(batch)
-        member = np.arange(len(batch.index))[:, None, None], truth.index
-        labels = {name: batch.groups[name][member] for name, _ in self.slices}
+        labels = {name: batch.groups[name][member_rows(truth.index)] for name, _ in self.slices}
         return _Inputs(truth, batch.index.astype(np.int32), labels)
 
     def empty(self, modes: int) -> None:
@@ -108,7 +106,7 @@ class WaymoScorer:
         groups, misranked = self._scored_groups(forecast, truth)
 
         def by_agent(values: Array, default: float) -> Array:
-            place = jnp.arange(agents[0])[:, None, None], jnp.where(truth.is_member, truth.index, agents[1])
+            place = member_rows(jnp.where(truth.is_member, truth.index, agents[1]))
             return jnp.full(agents, default).at[place].set(values[..., None], mode="drop")
 
         not_finite = "has a forecast that is not finite"
@@ -133,7 +131,8 @@ class WaymoScorer:
         report = sliced_report(samples, self.config, INTERACTION if self.joint else MOTION, self.slices)
         return report, sum(int(sample.members.sum()) for sample in samples)
 
-    def _checked(self, config: MotionConfig) -> "WaymoScorer":
+    def _checked(self) -> "WaymoScorer":
+        config = MotionConfig.of(self.config)
         for field in _SET_BY_THE_RECORDS:
             if getattr(config, field) != (fixed := getattr(CHALLENGE, field)):
                 raise InputError(f"{field} is {fixed} for prepared data; motion_metrics takes any other")
@@ -148,7 +147,7 @@ class WaymoScorer:
             check_shape(name, array, per_mode, f"positions of shape {positions.shape}")
         if positions.shape[3] != self.config.points:
             positions = positions[:, :, :, SAMPLED]
-        member = (jnp.arange(per_mode[0])[:, None, None], truth.index)
+        member = member_rows(truth.index)
         scores = (jnp.ones(per_mode) if probs is None else probs)[member]  # [S, M, N, K]
         counted = (jnp.ones(per_mode, bool) if mode_valid is None else mode_valid.astype(bool))[member]
         # A pair's mode has one score; members that disagree leave it with none.

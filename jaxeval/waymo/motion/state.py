@@ -11,7 +11,7 @@ from jax import Array
 from jaxeval.errors import InputError
 from jaxeval.waymo.motion.config import MotionConfig, Settings
 from jaxeval.waymo.motion.groups import GroupScores
-from jaxeval.waymo.motion.tables import Tables, leaderboard_mean, tabulate
+from jaxeval.waymo.motion.tables import Tables, tabulate
 
 
 @jax.tree_util.register_dataclass
@@ -67,7 +67,8 @@ class MotionState:
     def leaderboard(self) -> dict[str, float]:
         """Each metric's plain mean over the cells that have a measurement."""
         values, counts = self._tables
-        return {name: leaderboard_mean(values[name], counts[name]) for name in values}
+        cells = {name: values[name][counts[name] > 0] for name in values}
+        return {name: float(known.mean()) if known.size else np.nan for name, known in cells.items()}
 
     def non_finite(self) -> int:
         """The number of scored groups whose prediction held NaN or infinity."""

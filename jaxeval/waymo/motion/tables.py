@@ -3,7 +3,8 @@
 import numpy as np
 
 from jaxeval.waymo.motion.buckets import Shape
-from jaxeval.waymo.motion.groups import OBJECT_TYPES, GroupScores
+from jaxeval.waymo.motion.config import OBJECT_TYPES
+from jaxeval.waymo.motion.groups import GroupScores
 
 MEANS = ("min_ade", "min_fde", "miss_rate", "overlap_rate")
 PRECISIONS = ("mean_average_precision", "soft_mean_average_precision")
@@ -38,11 +39,6 @@ def tabulate(groups: GroupScores[np.ndarray]) -> tuple[Tables, Tables]:
             counts[name][row] = sizes.sum(0)
             np.divide(total, filled, out=values[name][row], where=filled > 0)
     return values, counts
-
-
-def leaderboard_mean(values: np.ndarray, counts: np.ndarray) -> float:
-    """The plain mean of the cells that have a measurement; NaN if none has."""
-    return float(values[counts > 0].mean()) if counts.any() else float("nan")
 
 
 def average_precision(true_scores: np.ndarray, false_scores: np.ndarray, groups: int) -> float:

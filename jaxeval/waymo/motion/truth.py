@@ -1,12 +1,10 @@
-"""The part of the ground truth that the metrics read, cut from whole tracks."""
+"""The part of the ground truth that the metrics read."""
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from jax import Array
-
-from jaxeval.waymo.motion.config import MotionConfig
 
 # Columns of a state, in the official op's order.
 POSITION, SIZE, HEADING, VELOCITY = slice(0, 2), slice(2, 4), 4, slice(5, 7)
@@ -36,33 +34,6 @@ class Truth(NamedTuple, Generic[Field]):
         return self._replace(**{name: change(getattr(self, name)) for name in STATES})
 
 
-def cut_truth(
-    config: MotionConfig, tracks: Any, valid: Any, indices: Field, is_member: Field, object_type: Field
-) -> Truth:
-    """Selects the states that are read, which are about a fifth of `tracks` [B, A, T, 7].
-
-    The arrays are all NumPy's or all JAX's. Cutting on the host spares most of the copy to the
-    device, which would otherwise take longer than the metrics.
-    """
-    xp = tracks.__array_namespace__()
-    now, sampled = config.track_history_samples, config.sampled
-    scenarios, agents, steps = valid.shape
-    in_range = (indices >= 0) & (indices < agents)
-    index = xp.where(is_member & in_range, indices, 0).astype(np.int32)
-    member = (np.arange(scenarios)[:, None, None], index)
-    member_valid = valid[member]
-    last = xp.where(member_valid, np.arange(steps, dtype=np.int32), 0).max(-1)
-    obstacles = tracks[:, :, sampled]
-    return Truth(
-        index=index,
-        is_member=is_member,
-        bad_index=is_member & ~(in_range & member_valid.any(-1)),
-        object_type=object_type[member].astype(np.int32),
-        current=tracks[:, :, now][member],
-        last=tracks[(*member, last)],
-        has_class=member_valid[..., now] & (last > now),
-        future=obstacles[member],
-        future_valid=member_valid[..., sampled],
-        obstacles=obstacles,
-        obstacle_valid=valid[:, :, sampled] & valid[:, :, now, None],
-    )
+def member_rows(index: Field) -> tuple[np.ndarray, Field]:
+    """Indexes an array [B, A, ...] to give [B, M, N, ...], from each member's row among the agents."""
+    return np.arange(len(index))[:, None, None], index

@@ -166,6 +166,8 @@ def test_archives(tmp_path, monkeypatch):
         ({"object_id": np.array([[1], [2**32 + 5]])}, "32-bit"),
         ({"object_id": np.array([[1], [1]])}, "object 1 more than once"),
         ({"scenario_id": FIRST}, "is repeated"),
+        ({"scenario_id": b"as a tf.Example has it"}, "scenario_id must be text"),
+        ({"scenario_id": ""}, "scenario_id must be text"),
     ],
 )
 def test_a_refused_write_keeps_the_old_file(tmp_path, change, message):
