@@ -101,6 +101,7 @@ def _check_options(info: Info, path: Path, options: dict[str, object], *, has_ma
     if options.get("maps") is False:  # any data can be read without its maps
         stored["maps"] = False
     for name, value in options.items():
+        value = ",".join(f"{part:g}" for part in value) if isinstance(value, tuple | list) else value
         # A flag's value is text where no data set was named to give its type.
         if value not in (None, stored.get(name), str(stored.get(name))):
             raise InputError(

@@ -68,7 +68,7 @@ class _Writer:
         for axis, part in axes.items():
             arrays = {name: self._encoded(array) for name, array in part.arrays.items()}
             starts = np.cumsum(part.count) - part.count
-            for width in np.unique(widths).tolist():
+            for width in sorted(set(widths.tolist())):
                 scenes = np.flatnonzero(widths == width)
                 rows = ragged_range(starts[scenes], part.count[scenes])
                 for name, array in arrays.items():

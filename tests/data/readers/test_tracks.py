@@ -169,5 +169,8 @@ def test_prepared_tracks_open_with_the_options_that_made_them(tmp_path):
     options = {"dt": 0.4, "window_stride": 1, "by_recording": False}
     jaxeval.prepare("tracks", tmp_path / "a.csv", out=tmp_path / "store", **options)
     assert len(jaxeval.prepare("tracks", tmp_path / "store", **options)) == 1
+    split = {"dt": 0.4, "split": "train", "split_shares": (100, 0, 0)}
+    jaxeval.prepare("tracks", tmp_path / "a.csv", out=tmp_path / "train", **split)
+    assert len(jaxeval.prepare("tracks", tmp_path / "train", **split)) == 1
     with pytest.raises(InputError, match="window_stride=1, not 2"):
         jaxeval.prepare("tracks", tmp_path / "store", window_stride=2)
