@@ -119,7 +119,7 @@ def evaluate(
     way = [f"predictor: {run.way}."] if run.way else []
     return dataclasses.replace(
         report,
-        fields={**report.fields, **data.signature_fields(reads_context=run.reads_context)},
+        fields={**report.fields, **run.signature_fields},
         notes=[*report.notes, *way, _describe(data.info), *data.info.notes],
         extras={
             **report.extras,

@@ -39,6 +39,12 @@ def reads_neighbours(model: OneModel) -> bool:
     return not isinstance(model, Predictions) and getattr(model, "reads_neighbours", True)
 
 
+def declines_neighbours(model: OneModel) -> bool:
+    """Whether only its own word says that it reads none."""
+    is_known = isinstance(model, Predictions) or any(model is baseline for baseline in BASELINES.values())
+    return not is_known and not reads_neighbours(model)
+
+
 def needs_maps(model: OneModel) -> bool | None:
     """None if it does not say, and so sees the maps where the data has them."""
     return False if isinstance(model, Predictions) else _stated(model, "needs_maps")

@@ -6,11 +6,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jaxeval.data.predictions.value import Predictions
-from jaxeval.data.store.dataset import Dataset
+from jaxeval.data.store.dataset import NO_CONTEXT, Dataset
 from jaxeval.errors import InputError
 from jaxeval.evaluation.folds import models_by_row
 from jaxeval.evaluation.forecaster import Forecaster, forecaster
-from jaxeval.evaluation.models import Model, OneModel, check_expectations, needs_maps, reads_neighbours
+from jaxeval.evaluation.models import (
+    Model,
+    OneModel,
+    check_expectations,
+    declines_neighbours,
+    needs_maps,
+    reads_neighbours,
+)
 from jaxeval.scoring.choice import scorer_for
 
 
@@ -65,6 +72,13 @@ class Run:
     @property
     def modes(self) -> int:
         return self.parts[0].source.modes
+
+    @property
+    def signature_fields(self) -> dict[str, str]:
+        """The data's part of the signature. A predictor that declines neighbours may score otherwise."""
+        fields = self.data.signature_fields(reads_context=self.reads_context)
+        declined = not self._context and any(map(declines_neighbours, self.models.values()))
+        return fields | NO_CONTEXT if declined else fields
 
     @property
     def way(self) -> str:

@@ -136,3 +136,16 @@ def test_what_a_model_states_holds_when_it_is_bound():
         jaxeval.evaluate(
             functools.partial(Model().forecast, scale=2), jaxeval.prepare("simulated", frames=30)
         )
+
+
+def test_a_predictor_that_declines_its_neighbours_has_another_signature():
+    def follower(observed, steps, key):
+        drift = observed.velocity[:, :, -1:].sum(axis=1, keepdims=True)
+        return (observed.position[:, :, -1:] + 0.1 * drift).repeat(steps, axis=2)
+
+    data = jaxeval.prepare("simulated", frames=30)
+    whole = jaxeval.evaluate(follower, data)
+    follower.reads_neighbours = False
+    alone = jaxeval.evaluate(follower, data)
+    assert alone.rows["all"].metrics["ADE"] != whole.rows["all"].metrics["ADE"]
+    assert alone.signature_fields == whole.signature_fields | {"context": "none"}

@@ -30,6 +30,7 @@ from jaxeval.data.subsets import FIRST, Ids, check_count, with_ids
 from jaxeval.errors import InputError
 from jaxeval.files import StrPath
 
+NO_CONTEXT = {"context": "none"}  # in a signature
 _LEAST_MAP_ROWS = 32
 
 
@@ -142,7 +143,7 @@ class Dataset:
         if self.has_maps:
             fields["maps"] = digests["maps"][:8]
         if reads_context and not self.has_context:
-            fields["context"] = "none"
+            fields |= NO_CONTEXT
         return fields
 
     def select(
