@@ -230,13 +230,4 @@ def in_chunks(rows: Iterable[Sequence[Cut]], form: SharedForm) -> Iterator[Scene
             yield plan
 
     # One thread cuts the next chunk while this one is stored.
-    return in_threads(lambda plan: _joined([part() for part in plan]), plans(), cores=1)
-
-
-def _joined(parts: Sequence[Scenes]) -> Scenes:
-    if len(parts) == 1:
-        return parts[0]
-    names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-    extras = {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras}
-    return dataclasses.replace(parts[0], extras=extras, **arrays)  # type: ignore[arg-type]
+    return in_threads(lambda plan: Scenes.joined([part() for part in plan]), plans(), cores=1)

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-import multiprocessing
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -57,6 +56,8 @@ def in_processes(function: Callable[[_Task], _Result], tasks: Iterable[_Task]) -
 
 
 def _in_pool(function: Callable[[_Task], _Result], tasks: Iterator[_Task]) -> Iterator[_Result]:
+    import multiprocessing
+
     from joblib.externals import loky
 
     workers = min(loky.cpu_count(), _MAX_WORKERS)

@@ -141,6 +141,20 @@ class Scenes:
     map: Mapping[str, Ragged] = dataclasses.field(default_factory=dict)
     content: np.ndarray | None = None
 
+    @classmethod
+    def joined(cls, parts: Sequence["Scenes"]) -> "Scenes":
+        """The parts' scenes, one after another."""
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        names = [name for name, value in vars(first).items() if isinstance(value, np.ndarray)]
+        return dataclasses.replace(
+            first,
+            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in names},  # type: ignore[arg-type]
+            extras={name: np.concatenate([part.extras[name] for part in parts]) for name in first.extras},
+            map={axis: Ragged.joined([part.map[axis] for part in parts]) for axis in first.map},
+        )
+
     def with_agents(self, kept: np.ndarray) -> "Scenes":
         """The same scenes with only the agents that an `[N]` mask keeps."""
         scene = np.repeat(np.arange(len(self.agent_count)), self.agent_count)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from jaxeval.data.splits import SPLITS
+from jaxeval.data.splits import check_split
 from jaxeval.errors import InputError
 
 
@@ -14,8 +14,8 @@ def choose_split(
 
     `inside` has the folders of the splits that `data` holds, and `own` is the split that it is named after.
     """
-    if split not in (None, *SPLITS):
-        raise InputError(f"unknown split {split!r}: choose from {', '.join(SPLITS)}")
+    if split is not None:
+        check_split(split)
     if not inside and split in (None, own):
         return data, own
     split = split or (next(iter(inside)) if len(inside) == 1 else "val")

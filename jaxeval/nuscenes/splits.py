@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from jaxeval.data.splits import check_split
 from jaxeval.errors import InputError
 from jaxeval.nuscenes.tables import decode_file
 
@@ -33,8 +34,7 @@ def scene_names(split: str) -> list[str]:
     >>> scene_names("mini_val")
     ['scene-0103', 'scene-0916']
     """
-    if split not in _SCENES:
-        raise InputError(f"unknown split {split!r}: choose from {', '.join(_SCENES)}")
+    check_split(split, _SCENES)
     spans = [span.split("-") for span in _SCENES[split].split()]
     return [f"scene-{number:04}" for span in spans for number in range(int(span[0]), int(span[-1]) + 1)]
 

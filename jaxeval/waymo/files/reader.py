@@ -1,6 +1,5 @@
 """Cuts Waymo's scenarios into scenes for the store."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from jaxeval.data import unitraj
 from jaxeval.data.agent_types import AgentType
 from jaxeval.data.parallel import in_processes, runs_of
 from jaxeval.data.scenarios import Scenarios, Window, to_scenes
-from jaxeval.data.scenes import Info, Ragged, Role, Scenes, Source
+from jaxeval.data.scenes import Info, Role, Scenes, Source
 from jaxeval.errors import InputError
 from jaxeval.waymo.files.records import Place
 from jaxeval.waymo.files.scenarios import (
@@ -97,7 +96,8 @@ def _read_chunk(
         found.append((scenario.scenario_id, place.file))
         if scenario.map is not None and scenario.map.is_full:
             full_maps += scenes[-1].recording.tolist()
-    return _Chunk(_joined([scene for scene in scenes if len(scene.recording)] or scenes), found, full_maps)
+    filled = [scene for scene in scenes if len(scene.recording)]
+    return _Chunk(Scenes.joined(filled or scenes), found, full_maps)
 
 
 def _notes_on(full_maps: list[str]) -> tuple[str, ...]:
@@ -158,13 +158,3 @@ def _origin(position: np.ndarray, valid: np.ndarray, scored: np.ndarray) -> np.n
     if not len(points):
         points = position[valid]
     return points.mean(0).round() if len(points) else np.zeros(2)
-
-
-def _joined(run: list[Scenes]) -> Scenes:
-    names = [name for name in vars(run[0]) if isinstance(getattr(run[0], name), np.ndarray)]
-    return dataclasses.replace(
-        run[0],
-        **{name: np.concatenate([getattr(scene, name) for scene in run]) for name in names},  # type: ignore[arg-type]
-        extras={name: np.concatenate([scene.extras[name] for scene in run]) for name in run[0].extras},
-        map={axis: Ragged.joined([scene.map[axis] for scene in run]) for axis in run[0].map},
-    )
