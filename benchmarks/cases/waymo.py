@@ -13,8 +13,7 @@ from benchmarks.harness import Case, SelfTimed, Settings
 from benchmarks.process import run_cold
 from benchmarks.waymo import official, synthetic
 from benchmarks.waymo.plain import read_plainly
-from jaxeval.waymo import motion_metrics
-from jaxeval.waymo.files import read_scenarios
+from jaxeval.waymo import motion_metrics, read_scenarios
 
 # The op holds 3 MB a scenario, so it cannot take a whole split on most machines.
 OP_SCENARIOS = {"small": 32, "validation": 512}

@@ -49,7 +49,7 @@ def simulate(town: Town, vehicles: int, steps: int, random: np.random.Generator)
     metres = int((steps + _SETTLING_STEPS) * DT * _WISHED_SPEEDS[1]) + 100
     # Each starts at the beginning of a road of its own, far from the next junction.
     firsts = random.choice(town.road_starts, vehicles, replace=False)
-    routes = [_route(town, first, metres, random) for first in firsts]
+    routes = [_route(town, first, metres, random) for first in firsts.tolist()]
     limits = np.array([route.speed_limits(metres, random.uniform(*_WISHED_SPEEDS)) for route in routes])
     longest = max(len(route.lanes) for route in routes)
     lanes = np.array([np.pad(route.lanes, (0, longest - len(route.lanes)), "edge") for route in routes])

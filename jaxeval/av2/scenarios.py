@@ -92,7 +92,9 @@ def read_tracks(files: Sequence[str], *, future: bool, context: bool) -> tuple[S
     def refuse_rows(bad: np.ndarray, fault: str) -> None:
         if bad.any():
             row = bad.argmax()
-            raise InputError(f"{files[file[row]]}: track {ids[code[row]]} {fault} at timestep {step[row]}")
+            raise InputError(
+                f"{files[int(file[row])]}: track {ids[code[row]]} {fault} at timestep {step[row]}"
+            )
 
     refuse_rows((category < 0) | (category > FOCAL), "has an object_category outside 0 to 3")
     refuse_rows((step < 0) | (step >= STEPS), f"has a state outside 0 to {STEPS - 1},")

@@ -99,4 +99,4 @@ class WeightedPrecisions:
 
 def _mean_of_known(values: Sequence[np.ndarray]) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        return np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0)
+        return np.nansum(values, axis=0) / np.isfinite(np.stack(values)).sum(axis=0)
