@@ -16,7 +16,7 @@ import numpy as np
 SIZES = ("small", "validation", "tenfold")
 OURS = "jaxeval"
 _LIMIT_TURNS = 8
-_TURN_S, _ENOUGH_S, _SLOW_S = 0.05, 2.0, 5.0
+_TURN_S, _REPEATED_S, _ENOUGH_S, _SLOW_S = 0.05, 0.8, 2.0, 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,6 +143,6 @@ def _turn(function: Callable[[], Any]) -> list[float]:
     """Several calls if they are short, less the first, which shares the cores with another side's threads."""
     deadline = time.perf_counter() + _TURN_S
     times = [_call(function).seconds]
-    while time.perf_counter() < deadline:
+    while time.perf_counter() < deadline or (len(times) == 1 and times[0] < _REPEATED_S):
         times.append(_call(function).seconds)
     return times[1:] or times
