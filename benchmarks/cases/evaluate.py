@@ -18,7 +18,7 @@ from jaxeval.data.readers import eth_ucy, simulated
 from jaxeval.data.scenes import Source
 from jaxeval.evaluation.models import OneModel
 
-FLAT, BASELINE = "flat NumPy", "the baseline's evaluate"
+FLAT, NORM, BASELINE = "flat NumPy", "flat NumPy with linalg.norm", "the baseline's evaluate"
 _ONE_MODE_KEYS = ("ADE", "FDE", "MSE", "AHE", "FHE")
 Job = Callable[[], object]
 _SCENARIOS = {"small": 32, "validation": 2_000, "tenfold": 20_000}
@@ -73,9 +73,9 @@ def _pedestrians(size: str, settings: Settings, lengths: dict[str, int]) -> Iter
         _scorer(modes, data, "minADE_20", "minFDE_20"),
         {
             FLAT: lambda: _minima_script(windows, modes.positions),
-            "flat NumPy with linalg.norm": lambda: _minima_script(windows, modes.positions, distances=_norms),
+            NORM: lambda: _minima_script(windows, modes.positions, distances=_norms),
         },
-        {FLAT: 4},
+        {FLAT: 4, NORM: 4},
     )
     if lengths:
         return

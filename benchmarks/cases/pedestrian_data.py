@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+import pyarrow.csv
 
 import jaxeval
 from benchmarks.harness import Case, Settings
@@ -97,6 +98,8 @@ def _table_case(
 
     peers = {"pandas": with_pandas} if importlib.util.find_spec("pandas") else {}
     targets = dict.fromkeys(peers, 1.0) if size != "small" else {}
+    if not options:  # the parser that jaxeval uses, with nothing around it
+        peers["pyarrow alone"] = lambda: np.stack(list(pyarrow.csv.read_csv(path).select(fields)), axis=1)
     return Case(
         name, size, "host", lambda: read_table(path, schema).points(*fields), peers, targets, tolerance=1e-9
     )
