@@ -204,9 +204,9 @@ def _step(
 
     def on_device(shared: object, arrays: tuple) -> Scores:
         forecast = apply(shared, arrays[0])
-        if apply is not GIVEN.apply:  # or each metric's kernel would repeat a cheap predictor's arithmetic
-            positions = forecast.positions
-            forecast = forecast._replace(positions=stored(positions.ravel()).reshape(positions.shape))
+        if apply is not GIVEN.apply and forecast.positions.shape[-3] == 1:
+            # Otherwise each kernel that reads the one path would repeat the predictor's last operations.
+            forecast = forecast._replace(positions=stored(forecast.positions))
         scores = scorer.score(forecast, arrays[1])
         additive = jax.lax.psum(scores.additive, _SCENES) if mesh else scores.additive
         return scores._replace(additive=additive, per_agent=scores.per_agent if per_agent else {})
