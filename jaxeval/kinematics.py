@@ -25,5 +25,6 @@ def backward_differences(position: Array, valid: Array, dt: float) -> tuple[Arra
     xp = position.__array_namespace__()
     known = xp.concatenate([xp.zeros_like(valid[..., :1]), valid[..., 1:] & valid[..., :-1]], axis=-1)
     previous = xp.concatenate([position[..., :1, :], position[..., :-1, :]], axis=-2)
-    velocity = xp.where(known[..., None], position - previous, 0) / dt
-    return velocity, xp.atan2(velocity[..., 1], velocity[..., 0])
+    moved = position - previous
+    x, y = (xp.where(known, moved[..., axis], 0) / dt for axis in range(2))  # apart, for NumPy's long loops
+    return xp.stack([x, y], axis=-1), xp.atan2(y, x)

@@ -23,7 +23,7 @@ def scene_origins(
         counts: `[S]` agents in each scene.
         scored: `[N]` the agents that are refused if they lie too far from the origin.
     """
-    points, starts = recording.position[present], np.cumsum(counts) - counts
+    points, starts = recording.position.take(present, axis=0), np.cumsum(counts) - counts
     mean = np.add.reduceat(points, starts) / counts[:, None]
     if np.abs(points - np.repeat(mean, counts, axis=0)).max() < _NEAR:
         return mean
