@@ -10,7 +10,7 @@ import pytest
 import jaxeval
 from jaxeval import InputError, protocol
 from jaxeval.metrics.masked import Masked
-from jaxeval.protocols.measures import MEASURES, Measure, Metric
+from jaxeval.protocols.measures import MEASURES, Measure, template
 from tests.reference import random_case
 
 AV2, ETH = protocol("av2"), protocol("eth_ucy")
@@ -186,7 +186,7 @@ def test_waymo_is_no_unknown_protocol():
 
 
 def test_a_measure_of_the_wrong_shape_fails_when_it_is_traced(monkeypatch):
-    per_mode = Measure(lambda top: (Masked(top.fde, top.fde > 0),), (Metric("odd", "", ""),))
+    per_mode = Measure(lambda top: (Masked(top.fde, top.fde > 0),), (template("odd", "", ""),))
     monkeypatch.setitem(MEASURES, "odd", per_mode)
     with pytest.raises(AssertionError, match="odd"):
         jax.eval_shape(ETH.with_metrics("odd").tally, **CASE)
