@@ -3,7 +3,6 @@ import os
 import re
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,10 @@ import pytest
 # Most of the tests' time is spent compiling, so they ask for machine code that is quick to make. XLA's own
 # passes still run. .ci/run repeats the kernels' tests with this set to 0, as users compile them.
 if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
-    has_quick_emitters = tuple(map(int, version("jaxlib").split(".")[:2])) < (0, 11)
     os.environ.setdefault(
         "XLA_FLAGS",
-        "--xla_cpu_parallel_codegen_split_count=1"
-        + (" --xla_cpu_use_fusion_emitters=false" if has_quick_emitters else ""),
+        "--xla_cpu_parallel_codegen_split_count=1 "
+        "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",  # JAX 0.12 ignores this one
     )
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the other workers' cores
