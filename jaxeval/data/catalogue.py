@@ -101,10 +101,15 @@ def _check_options(info: Info, path: Path, options: dict[str, object], *, has_ma
     if options.get("maps") is False:  # any data can be read without its maps
         stored["maps"] = False
     for name, value in options.items():
-        value = ",".join(f"{part:g}" for part in value) if isinstance(value, tuple | list) else value
-        # A flag's value is text where no data set was named to give its type.
-        if value not in (None, stored.get(name), str(stored.get(name))):
+        if value not in (None, stored.get(name)) and _as_text(value) != str(stored.get(name)):
             raise InputError(
                 f"{path} was prepared with {name}={stored.get(name)}, not {value}: "
                 "prepare the raw files again"
             )
+
+
+def _as_text(value: object) -> object:
+    """A sequence with commas, as readers store it. A flag is text already if no data set gave its type."""
+    if not isinstance(value, tuple | list):
+        return value
+    return ",".join(f"{part:g}" if isinstance(part, float) else str(part) for part in value)

@@ -146,3 +146,11 @@ def test_av2_in_unitraj_windows(split, tracks, start):
     assert (
         jaxeval.prepare("av2", split, windows="unitraj", start_frame=start, context=False).hash == data.hash
     )
+
+
+def test_prepared_data_opens_with_the_agent_types_that_made_it(split, tmp_path):
+    options = {"windows": "unitraj", "agent_types": ("vehicle", "pedestrian")}
+    data = jaxeval.prepare("av2", split, out=tmp_path / "store", **options)
+    assert jaxeval.prepare("av2", data.path, **options).hash == data.hash
+    with pytest.raises(jaxeval.InputError, match="prepared with agent_types=vehicle,pedestrian, not"):
+        jaxeval.prepare("av2", data.path, windows="unitraj", agent_types=["vehicle"])
