@@ -12,11 +12,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxeval.metrics.distance import distance
+from jaxeval.metrics.distance import distance, squared_distance
 from jaxeval.metrics.fusion import as_bits, in_one_loop, reduce_together, stored
-from jaxeval.metrics.masked import take_along
+from jaxeval.metrics.masked import at_mode, take_along
+from jaxeval.metrics.unrolled import entries, folded
 
 SHORT_HORIZON = 16  # up to here a GPU is faster with the fused form too
+_PIECE = 4  # steps, or eight numbers: the widest stride that LLVM reads with whole vectors
 _FEW_MODES = 12  # too few to fill a CPU's vectors
 
 
@@ -52,6 +54,9 @@ def count_and_last(valid: Array) -> tuple[Array, Array]:
 
 def _as_word(valid: Array) -> Array:
     """A short horizon's mask as the bits of one integer, which a vector loads at once."""
+    if 0 < valid.shape[-1] <= _PIECE:  # which then needs no kernel
+        bits = (flag.astype(jnp.int32) << step for step, flag in enumerate(entries(valid)))
+        return functools.reduce(lax.bitwise_or, bits)
     step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
     return in_one_loop(valid.astype(jnp.int32) << step, lax.bitwise_or, -1)
 
@@ -59,6 +64,14 @@ def _as_word(valid: Array) -> Array:
 def _through_word(valid: Array) -> Array:
     step = lax.broadcasted_iota(jnp.int32, valid.shape, valid.ndim - 1)
     return (_as_word(valid)[..., None] >> step) & 1 != 0
+
+
+def quick_to_read(valid: Array) -> Array:
+    """The same mask, for a loop that runs across agents."""
+    if valid.shape[-1] > SHORT_HORIZON:
+        return valid
+    # A GPU would store the distances if it read the word.
+    return lax.platform_dependent(valid, cpu=_through_word, default=lambda same: same)
 
 
 def any_step(flags: Array) -> Array:
@@ -81,6 +94,9 @@ def _fused_sum_jvp(axis: int, primals: tuple[Array, ...], tangents: tuple[Array,
 def path_errors(pred: Array, target: Array, valid: Array, peak: bool = False) -> PathErrors:
     """For `pred [..., K, T, D]`, `target [..., T, D]` and `valid [..., T]`."""
     fused, separate = functools.partial(_fused, peak=peak), functools.partial(_separate, peak=peak)
+    if pred.shape[-3:] == (1, 3 * _PIECE, 2):  # paths of 8 or 16 steps are as fast whole
+        in_pieces = functools.partial(_in_pieces, peak=peak)
+        return lax.platform_dependent(pred, target, valid, cpu=in_pieces, default=fused)
     if valid.shape[-1] <= SHORT_HORIZON:
         return fused(pred, target, valid)
     return lax.platform_dependent(pred, target, valid, cpu=fused, default=separate)
@@ -107,16 +123,37 @@ def _separate(pred: Array, target: Array, valid: Array, peak: bool) -> PathError
 
 
 def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
-    read = valid
-    if valid.shape[-1] <= SHORT_HORIZON:  # a GPU would store the distances if it read the word
-        read = lax.platform_dependent(valid, cpu=_through_word, default=lambda same: same)
-    return reduced_distances(_distances(pred, target, read), valid, peak)
+    return reduced_distances(_distances(pred, target, quick_to_read(valid)), valid, peak)
 
 
+def _in_pieces(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
+    """One mode, a few steps at a time. A CPU vectorises a loop over such pieces, but not over whole paths."""
+    count, shape = valid.size // _PIECE, (*valid.shape[:-1], 1, valid.shape[-1] // _PIECE)
+    read = valid.reshape(count, _PIECE)
+    distances = _distances(pred.reshape(count, 1, _PIECE, 2), target.reshape(count, _PIECE, 2), read)
+    pieces = reduced_distances(distances, read, peak)
+    steps, last = count_and_last(valid)
+    return PathErrors(
+        folded(pieces.total.reshape(shape), lax.add),
+        at_mode(pieces.final.reshape(shape), last[..., None] // _PIECE),
+        None if pieces.peak is None else pieces.peak.reshape(shape).max(axis=-1),
+        steps,
+    )
+
+
+@jax.custom_jvp
 def step_distances(path: Array, target: Array, valid: Array) -> Array:
-    """One mode's distances, `[..., T]` and 0 where not valid, in one long loop, kept for several readers."""
+    """One mode's distances, `[..., T]` and 0 where not valid, from one long loop.
+
+    The root comes last, since XLA would give it a kernel of its own before storing it.
+    """
     points = (array.reshape(valid.size, path.shape[-1]) for array in (path, target))
-    return stored(jnp.where(valid.ravel(), distance(*points), 0)).reshape(valid.shape)
+    return jnp.sqrt(stored(jnp.where(valid.ravel(), squared_distance(*points), 0))).reshape(valid.shape)
+
+
+@step_distances.defjvp
+def _step_distances_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    return jax.jvp(lambda *points: jnp.where(primals[2], distance(*points), 0), primals[:2], tangents[:2])
 
 
 def reduced_distances(distances: Array, valid: Array, peak: bool) -> PathErrors:

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxeval.metrics.displacement import is_miss
 from jaxeval.metrics.distance import distance
+from jaxeval.metrics.fusion import stored
 from jaxeval.metrics.masked import Masked, at_mode, expectation, take_path
 from jaxeval.metrics.unrolled import folded, index_of_least, least
 from jaxeval.protocols.measures import LENGTH, measure, template
@@ -44,7 +45,7 @@ def ade(top: Top) -> tuple[Masked, ...]:
 @measure(template("MSE", LENGTH + "^2", "mean squared distance over the valid steps"), applies=_one_mode)
 def mse(top: Top) -> tuple[Masked, ...]:
     squares = folded(top.best_distances**2, lax.add)
-    return (top.errors.per_agent(squares / jnp.maximum(top.errors.paths.steps, 1)),)
+    return (top.errors.per_agent(top.errors.per_step(squares)),)
 
 
 @measure(
@@ -67,7 +68,8 @@ def rmse(top: Top) -> tuple[Masked, ...]:
 
 
 def _min_ade(top: Top) -> Array:
-    return least(top.ade) if top.errors.rules.ade_mode == "independent" else top.at_best(top.ade)
+    independent = top.errors.rules.ade_mode == "independent"
+    return top.errors.per_step(least(top.total) if independent else top.at_best(top.total))
 
 
 @measure(
@@ -160,7 +162,7 @@ def probabilistic(top: Top) -> tuple[Masked, ...]:
     applies=_best_of,
 )
 def joint_minima(top: Top) -> tuple[Masked, ...]:
-    scenes = [top.errors.per_scene(least(world)) for world in (top.world_ade, top.world_fde)]
+    scenes = stored([top.errors.per_scene(least(world)) for world in (top.world_ade, top.world_fde)])
     return (*scenes, *(top.errors.per_agent(scene.value) for scene in scenes))
 
 

@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxeval.metrics.blocks import rows
 from jaxeval.metrics.collision import collisions
+from jaxeval.metrics.fusion import stored
 from jaxeval.metrics.masked import Masked, take_along
 from jaxeval.metrics.off_road import Area, off_road
 from jaxeval.metrics.packed_collision import packed_collisions
@@ -96,7 +97,8 @@ class Padded(Scenes):
         return Masked(metric.value.squeeze(-1), metric.valid.squeeze(-1))
 
     def counted_once(self, members: Array, scored: Array) -> Array:
-        return self.any(members & scored) & (jnp.arange(scored.shape[-1]) == 0)
+        agents, has_member = scored.shape[-1], self.any(members & scored)
+        return has_member if agents == 1 else stored(has_member) & (jnp.arange(agents) == 0)
 
 
 @jax.tree_util.register_dataclass

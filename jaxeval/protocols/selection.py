@@ -22,6 +22,7 @@ from jaxeval.metrics.ranking import largest
 from jaxeval.metrics.reduction import (
     PathErrors,
     path_errors,
+    quick_to_read,
     reduced_distances,
     step_distances,
 )
@@ -120,7 +121,8 @@ class Errors:
     @cached_property
     def non_finite(self) -> Array:
         """An agent with no mode at all has no finite forecast either."""
-        return any_of(self.counted & ~(self.paths.total < jnp.inf)) | ~any_of(self.counted)
+        total = folded(self.only_counted(self.paths.total, 0), lax.add)  # finite distances are below 2**64
+        return ~(total < jnp.inf) | ~any_of(self.counted)
 
     @cached_property
     def invalid_probs(self) -> Array:
@@ -139,7 +141,7 @@ class Errors:
 
     @cached_property
     def coarse(self) -> Array:
-        smallest = least(self.only_counted(self.paths.average, jnp.inf))
+        smallest = self.per_step(least(self.only_counted(self.paths.total, jnp.inf)))
         return too_coarse(self.inputs.pred, self.inputs.target, self.inputs.valid, smallest)
 
     @cached_property
@@ -160,6 +162,10 @@ class Errors:
         depths = self.rules.depths(modes)
         depth = modes if self.rules.always_rank else max(k for k in (1, *depths) if k < modes)
         return largest(scores, depth, last_wins=self.rules.probability_ties == "last")
+
+    def per_step(self, total: Array) -> Array:
+        """Each agent's mean from its `total`. Dividing last spares an array of every mode's mean."""
+        return total / jnp.maximum(self.paths.steps, 1)
 
     def only_counted(self, per_mode: Array, filler: float) -> Array:
         return per_mode if self.inputs.mode_valid is None else jnp.where(self.counted, per_mode, filler)
@@ -212,6 +218,10 @@ class Top:
     @cached_property
     def ade(self) -> Array:
         return self._error(self.errors.paths.average)
+
+    @cached_property
+    def total(self) -> Array:
+        return self._error(self.errors.paths.total)
 
     @cached_property
     def fde(self) -> Array:
@@ -275,10 +285,11 @@ class Top:
         inputs = self.errors.inputs
         if inputs.pred.shape[-3] == 1:
             return self.errors.distances
-        path = stored(self.best_path.ravel()).reshape(self.best_path.shape)  # a flat loop gathers slowly
-        return step_distances(path, inputs.target, inputs.valid)
+        return step_distances(self.best_path, inputs.target, inputs.valid)
 
     @cached_property
     def by_step(self) -> Masked:
-        distances = self.best_distances
-        return Masked.where(self.errors.valid, jnp.where(self.errors.broken[..., None], jnp.nan, distances))
+        distances = jnp.where(stored(self.errors.broken)[..., None], jnp.nan, self.best_distances)
+        return Masked.where(
+            quick_to_read(self.errors.inputs.valid) & self.errors.scored[..., None], distances
+        )
