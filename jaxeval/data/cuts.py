@@ -32,7 +32,8 @@ class Rule:
 
     def has_history(self, seen: np.ndarray) -> np.ndarray:
         """Whether each agent has enough history to be scored, given its `[N, H]` observed steps."""
-        return np.logical_and.reduce(seen[:, -(self.observed_steps or seen.shape[1]) :], axis=1)
+        needed = seen[:, -(self.observed_steps or seen.shape[1]) :]
+        return np.ascontiguousarray(needed.T).all(axis=0)  # NumPy is slow along a short last axis
 
 
 class SharedForm(NamedTuple):

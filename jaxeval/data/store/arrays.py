@@ -6,7 +6,6 @@ Since the checksum runs on from page to page, one call checks any run of them.
 
 import dataclasses
 import io
-import itertools
 import math
 import mmap
 import os
@@ -65,8 +64,8 @@ class _Geometry:
 
 def _checksums(pages: bytes, first: int) -> list[int]:
     """`first`, and then the running checksum after each page."""
-    each = np.frombuffer(pages, np.uint8).reshape(-1, _PAGE)
-    return list(itertools.accumulate(each, lambda before, page: crc32(page, before), initial=first))
+    view, checksum = memoryview(pages), first
+    return [first] + [checksum := crc32(view[at : at + _PAGE], checksum) for at in range(0, len(view), _PAGE)]
 
 
 class ArrayWriter:

@@ -31,17 +31,19 @@ class TextTable:
 
 
 def _distinct(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct texts, and each one's index. They keep their order, so that a scene's lie on one page."""
-    points = texts.view(np.uint32).reshape(len(texts), -1)
-    hashes = points @ np.cumprod(np.full(points.shape[1], _HASH_BASE))  # which sort much faster than text
-    values, codes = np.unique(hashes, return_inverse=True)
-    first = np.empty(len(values), np.intp)
-    first[codes[::-1]] = np.arange(len(texts))[::-1]
-    same_as = first.take(codes)
-    if not np.array_equal(points.take(same_as, axis=0), points):  # two texts share a hash
-        _, first, codes = np.unique(texts, return_index=True, return_inverse=True)
-        same_as = first.take(codes)
-    is_first = same_as == np.arange(len(texts))
+    """The texts less their repeats, and each one's index. Their order stays, so a scene's share a page.
+
+    A text that finds another in its slot of the hash table keeps its repeats, which costs only their room.
+    """
+    points, bits = texts.view(np.uint32).reshape(len(texts), -1), (4 * len(texts)).bit_length()
+    hashes = points @ np.cumprod(np.full(points.shape[1], _HASH_BASE))
+    slots, rows = (hashes >> np.uint64(64 - bits)).view(np.int64), np.arange(len(texts), dtype=np.int32)
+    first = np.empty(2**bits, np.int32)
+    first[slots[::-1]] = rows[::-1]
+    same_as = first.take(slots)
+    differs = np.flatnonzero(points.take(same_as, axis=0) != points) // points.shape[1]
+    same_as[differs] = differs
+    is_first = same_as == rows
     return texts[is_first], (np.cumsum(is_first) - 1).take(same_as)
 
 

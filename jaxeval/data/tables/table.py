@@ -36,7 +36,7 @@ class Labels(NamedTuple):
         else:
             values = np.array(numbers, np.int64)
         names, merged = np.unique(values, return_inverse=True)
-        return cls(merged.astype(np.int32).take(codes), names)
+        return cls(merged.astype(np.int32)[codes], names)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -219,8 +219,8 @@ def test_a_long_id_takes_room_only_where_it_stands(tmp_path):
 
 
 def test_texts_that_share_a_hash_stay_apart(monkeypatch):
-    names = np.array(["ab", "ba", "ab", "", "Zo\u00eb"])
-    for base in (texts._HASH_BASE, np.uint64(1)):
+    names = np.array(["ab", "ba", "ab", "", "Zo\u00eb", "ba"])
+    for base, kept in ((texts._HASH_BASE, 4), (np.uint64(1), 5)):
         monkeypatch.setattr(texts, "_HASH_BASE", base)
         distinct, codes = texts._distinct(names)
-        assert (len(distinct), distinct[codes].tolist()) == (4, names.tolist())
+        assert (len(distinct), distinct[codes].tolist()) == (kept, names.tolist())
