@@ -128,15 +128,15 @@ def _fused(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
 
 def _in_pieces(pred: Array, target: Array, valid: Array, peak: bool) -> PathErrors:
     """One mode, a few steps at a time. A CPU vectorises a loop over such pieces, but not over whole paths."""
-    count, shape = valid.size // _PIECE, (*valid.shape[:-1], 1, valid.shape[-1] // _PIECE)
-    read = valid.reshape(count, _PIECE)
-    distances = _distances(pred.reshape(count, 1, _PIECE, 2), target.reshape(count, _PIECE, 2), read)
+    shape = (*valid.shape[:-1], valid.shape[-1] // _PIECE)
+    read = valid.reshape(*shape, _PIECE)
+    distances = _distances(pred.reshape(*shape, 1, _PIECE, 2), target.reshape(*shape, _PIECE, 2), read)
     pieces = reduced_distances(distances, read, peak)
     steps, last = count_and_last(valid)
     return PathErrors(
-        folded(pieces.total.reshape(shape), lax.add),
-        at_mode(pieces.final.reshape(shape), last[..., None] // _PIECE),
-        None if pieces.peak is None else pieces.peak.reshape(shape).max(axis=-1),
+        folded(pieces.total[..., 0], lax.add)[..., None],
+        at_mode(pieces.final[..., 0], last // _PIECE)[..., None],
+        None if pieces.peak is None else pieces.peak.max(axis=-2),
         steps,
     )
 
