@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxeval.metrics.distance import distance, squared_distance
 from jaxeval.metrics.fusion import as_bits, in_one_loop, reduce_together, stored
 from jaxeval.metrics.masked import at_mode, take_along
+from jaxeval.metrics.sharding import split_axes
 from jaxeval.metrics.unrolled import entries, folded
 
 SHORT_HORIZON = 16  # up to here a GPU is faster with the fused form too
@@ -94,7 +95,8 @@ def _fused_sum_jvp(axis: int, primals: tuple[Array, ...], tangents: tuple[Array,
 def path_errors(pred: Array, target: Array, valid: Array, peak: bool = False) -> PathErrors:
     """For `pred [..., K, T, D]`, `target [..., T, D]` and `valid [..., T]`."""
     fused, separate = functools.partial(_fused, peak=peak), functools.partial(_separate, peak=peak)
-    if pred.shape[-3:] == (1, 3 * _PIECE, 2):  # paths of 8 or 16 steps are as fast whole
+    # Paths of 8 or 16 steps are as fast whole.
+    if pred.shape[-3:] == (1, 3 * _PIECE, 2) and not any(map(split_axes, (pred, target, valid))):
         in_pieces = functools.partial(_in_pieces, peak=peak)
         return lax.platform_dependent(pred, target, valid, cpu=in_pieces, default=fused)
     if valid.shape[-1] <= SHORT_HORIZON:
@@ -130,8 +132,8 @@ def _in_pieces(pred: Array, target: Array, valid: Array, peak: bool) -> PathErro
     """One mode, a few steps at a time. A CPU vectorises a loop over such pieces, but not over whole paths."""
     shape = (*valid.shape[:-1], valid.shape[-1] // _PIECE)
     read = valid.reshape(*shape, _PIECE)
-    distances = _distances(pred.reshape(*shape, 1, _PIECE, 2), target.reshape(*shape, _PIECE, 2), read)
-    pieces = reduced_distances(distances, read, peak)
+    pred, target = (points.reshape(*shape, _PIECE, 2) for points in (pred[..., 0, :, :], target))
+    pieces = reduced_distances(_distances(pred[..., None, :, :], target, read), read, peak)
     steps, last = count_and_last(valid)
     return PathErrors(
         folded(pieces.total[..., 0], lax.add)[..., None],
@@ -168,7 +170,7 @@ def reduced_distances(distances: Array, valid: Array, peak: bool) -> PathErrors:
     operands = [(distances, lax.add), (jnp.where(is_last, bits, 0), lax.bitwise_or)]
     operands += [(bits, lax.max)] if peak else []
     *paths, modes, horizon = distances.shape
-    if horizon <= SHORT_HORIZON and modes <= _FEW_MODES:
+    if horizon <= SHORT_HORIZON and modes <= _FEW_MODES and split_axes(distances) <= {0}:
         # A short loop is unrolled, and the one around it vectorised: make that one long.
         operands = [(array.reshape(math.prod(paths) * modes, horizon), op) for array, op in operands]
     # The barrier keeps outputs that a caller drops. Without it `min_ade` alone would lose the fused

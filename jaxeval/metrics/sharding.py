@@ -10,6 +10,11 @@ from jax.sharding import NamedSharding, PartitionSpec
 Tree = TypeVar("Tree")
 
 
+def split_axes(array: Array) -> set[int]:
+    """The axes that are sharded over an explicit mesh."""
+    return {axis for axis, names in enumerate(jax.typeof(array).sharding.spec) if names}
+
+
 def on_each_shard(kernel: Callable[..., Tree], arrays: tuple[Array, ...], *, independent_axes: int) -> Tree:
     """`kernel(*arrays)`, with each device taking its own share of the leading axes.
 
@@ -17,7 +22,7 @@ def on_each_shard(kernel: Callable[..., Tree], arrays: tuple[Array, ...], *, ind
     axes of every argument and result do not affect each other, so it does not have to.
     """
     sharding = jax.typeof(arrays[0]).sharding
-    if all(axis is None for axis in sharding.spec):
+    if not split_axes(arrays[0]):
         return kernel(*arrays)
     spec = PartitionSpec(*tuple(sharding.spec)[:independent_axes])
     shared_alike = jax.sharding.reshard(arrays, NamedSharding(sharding.mesh, spec))
@@ -28,10 +33,9 @@ def by_first_axis(arrays: Tree) -> Tree:
     """The arrays, sharded along their first axis at most, so that the others can be joined to it."""
 
     def moved(array: Array) -> Array:
-        sharding = jax.typeof(array).sharding
-        first, others = tuple(sharding.spec)[:1], tuple(sharding.spec)[1:]
-        if all(axis is None for axis in others):
+        if split_axes(array) <= {0}:
             return array
-        return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec(*first)))
+        sharding = jax.typeof(array).sharding
+        return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec(sharding.spec[0])))
 
     return jax.tree.map(moved, arrays)

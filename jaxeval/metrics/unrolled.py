@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxeval.metrics.fusion import Operation
+from jaxeval.metrics.sharding import split_axes
 
 _SHORT = 20
 
 
 def is_short(array: Array) -> bool:
-    return 0 < array.shape[-1] <= _SHORT and not any(tuple(jax.typeof(array).sharding.spec)[array.ndim - 1 :])
+    return 0 < array.shape[-1] <= _SHORT and array.ndim - 1 not in split_axes(array)
 
 
 def entries(array: Array) -> list[Array]:

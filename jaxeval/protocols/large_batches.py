@@ -16,6 +16,7 @@ from jax import Array, lax
 from jaxeval.metrics.inputs import as_mask
 from jaxeval.metrics.masked import unsigned
 from jaxeval.metrics.reduction import SHORT_HORIZON
+from jaxeval.metrics.sharding import split_axes
 from jaxeval.protocols.selection import Inputs
 from jaxeval.protocols.tally import Tally
 
@@ -79,7 +80,7 @@ def _block_count(pred: Array, keeps_paths: bool) -> int:
     *agents, modes, steps, _ = pred.shape
     temporaries = math.prod(agents) * (16 * modes + 64 + (12 * steps if keeps_paths else 0))  # bytes, roughly
     # Slicing an axis that may be spread over devices would gather it.
-    may_be_sharded = jax.device_count() > 1 or any(jax.typeof(pred).sharding.spec)
+    may_be_sharded = jax.device_count() > 1 or split_axes(pred)
     if len(agents) < 2 or temporaries < LARGE_BYTES or may_be_sharded:
         return 1
     if _is_copied(pred):  # the copy counts in part, or a block would be too small for two cores to share

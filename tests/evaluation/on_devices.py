@@ -19,10 +19,10 @@ def padded_case(protocol, steps):
     return case | ({name: case[name][:, 0] for name in ("probs", "mode_valid")} if protocol.joint else {})
 
 
-def sharded(function, case, axis_type):
+def sharded(function, case, axis_type, axis=0):
     mesh = jax.make_mesh((jax.device_count(),), ("scenes",), axis_types=(axis_type,))
     with jax.set_mesh(mesh):
-        case = jax.device_put(case, NamedSharding(mesh, P("scenes")))
+        case = jax.device_put(case, NamedSharding(mesh, P(*[None] * axis, "scenes")))
         step = jax.jit(function)
         step(case)
         with jax.transfer_guard("disallow"):
@@ -59,6 +59,12 @@ def gradients(case):
     return {"value": value, "gradient": abs(gradient).sum()}
 
 
+def few_modes(case):
+    path = case["pred"][:, :, 0], case["target"], case["valid"]
+    errors = {"ade": jaxeval.ade(*path), "min_fde": jaxeval.min_fde(**case)}
+    return {name: error.mean() for name, error in (errors | {"mapped": jax.vmap(jaxeval.fde)(*path)}).items()}
+
+
 if __name__ == "__main__":
     results = {
         "eth_ucy": ways(jaxeval.protocol("eth_ucy").with_metrics("kde_nll", "collision_rate"), 12),
@@ -69,5 +75,9 @@ if __name__ == "__main__":
     results["gradients"] = {"one device": jax.jit(gradients)(case)} | {
         axis_type.name: sharded(gradients, case, axis_type)
         for axis_type in (AxisType.Auto, AxisType.Explicit)
+    }
+    paths = {name: case[name] for name in ("pred", "target", "valid")}
+    results["by agents"] = {"one device": few_modes(paths)} | {
+        f"axis {axis}": sharded(few_modes, paths, AxisType.Explicit, axis) for axis in (0, 1)
     }
     print(json.dumps(results, default=lambda array: np.asarray(array).item()))

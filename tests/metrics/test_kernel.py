@@ -50,6 +50,21 @@ def test_every_platforms_form_agrees_with_the_loop(steps, dimensions):
             np.testing.assert_allclose([error[scene, agent] for error in errors[:3]], expected, rtol=1e-5)
 
 
+def test_one_mode_of_twelve_steps_is_the_same_in_pieces():
+    pred, target, valid = inputs(scenes=40, modes=1, steps=12)
+    valid[1, :, 3:], valid[2, :, 8:], pred[0, 0, 0, 5] = False, False, np.nan
+    pred[:, :, 0][~valid] = np.inf
+    whole, in_pieces = (
+        jax.jit(form, static_argnums=3)(pred, target, valid, True)
+        for form in (reduction._fused, reduction._in_pieces)
+    )
+    assert np.isnan(in_pieces.total).sum() == 1
+    for name in ("total", "final", "steps"):
+        np.testing.assert_allclose(getattr(in_pieces, name), getattr(whole, name), rtol=1e-6)
+    np.testing.assert_allclose(in_pieces.peak[1:], whole.peak[1:], rtol=1e-6)  # it has no meaning beside NaN
+    assert jaxeval.ade(pred[:0, :, 0], target[:0]).count() == 0
+
+
 def test_fde_reads_only_the_last_valid_step():
     pred = np.float32([[np.nan, 0], [3, 4]])
     assert jaxeval.fde(pred, np.zeros_like(pred)).value == 5
