@@ -18,6 +18,7 @@ from jaxeval.forecast import Forecast
 from jaxeval.scoring.interface import Scorer, Tree
 
 _MOST_AGENTS = 2**16  # in a packed step, so that its temporaries stay small
+_LEAST_AGENTS, _LEAST_POINTS = 2**10, 2**17  # fewer take as long to score, so small data shares one program
 _SIZE_BITS = 4  # sizes are rounded up to this many significant bits, so that like data shares compiled code
 
 
@@ -60,9 +61,12 @@ def packed_steps(part: Part, scorer: Scorer, agents_in_all: int, scenes: int | N
 def packed_size(part: Part, agents_in_all: int, scenes: int | None = None) -> int:
     """The agents in each packed step, padding included."""
     is_light = part.source.cheap or part.source.packed is None  # in which case the model runs apart
-    most = most_slots(part.source.modes * part.data.info.pred_len, _MOST_AGENTS if is_light else MODEL_SLOTS)
+    points = part.source.modes * part.data.info.pred_len
+    most = most_slots(points, _MOST_AGENTS if is_light else MODEL_SLOTS)
     fullest = int(part.data.scored_counts()[1].max(initial=1))
-    return _step_size(agents_in_all, min(most, (scenes or most) * fullest), fullest)
+    most = min(most, (scenes or most) * fullest)
+    least = min(most, _LEAST_AGENTS, _LEAST_POINTS // points) if is_light else 0
+    return _step_size(max(agents_in_all, least), most, fullest)
 
 
 def packed_batches(part: Part, size: int) -> Iterator[PackedBatch]:

@@ -65,6 +65,14 @@ def test_runs_take_each_scene_once_and_fit_their_step(seed):
     assert all(0 < counts[run].sum() <= size for run in runs[1:])
 
 
+def test_small_subsets_share_one_program(data):
+    reports = [jaxeval.evaluate("constant_velocity", data, first=2)]
+    compiled = loop._step._cache_size()
+    reports += [jaxeval.evaluate("constant_velocity", data, first=scenes) for scenes in (5, 20)]
+    assert len({report.rows["all"].agents for report in reports}) == 3
+    assert loop._step._cache_size() == compiled
+
+
 def test_widths_merge_while_their_padding_is_cheap(data):
     assert feed._merged_widths({2: 500, 4: 300, 8: 1_000, 64: 900, 128: 5}, 5_000) == [8, 64, 128]
     crowd = data.select(context=False)
