@@ -1,10 +1,10 @@
 """Arrays on which other evaluators are silently wrong. Faulty files are tested with their readers."""
 
-import jax
 import numpy as np
 import pytest
 
 import jaxeval
+from tests.compiled import jitted_tally
 
 MARGINAL = {"av2": "MR_6", "av1": "MR_6", "unitraj": "MR_6", "nuscenes": "MissRate_10"}
 WORLDS = jaxeval.protocol("av2_multi_agent")
@@ -59,7 +59,7 @@ def test_false_probabilities_are_refused_or_counted(name, probs):
     protocol, paths, probs = jaxeval.protocol(name), off_by([[1.0, 1.2]]), np.array([[probs]])
     with pytest.raises(jaxeval.InputError, match="invalid probs"):
         protocol.tally(*paths, probs=probs)
-    means = jax.jit(protocol.tally)(*paths, probs=probs).compute()
+    means = jitted_tally(protocol)(*paths, probs=probs).compute()
     assert all(np.isnan(value) for key, value in means.items() if "DE_" in key)
 
 

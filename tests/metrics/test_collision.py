@@ -1,3 +1,4 @@
+import functools
 import itertools
 import json
 from fractions import Fraction
@@ -34,6 +35,11 @@ def plain_collisions(pred, valid, mode_valid, threshold, between_steps):
     return hit
 
 
+@functools.cache
+def crowds_collisions(shape, between_steps):
+    return plain_collisions(*crowd(0, *shape), 0.3, between_steps)
+
+
 def one_mode(*paths):
     return np.array(paths, np.float32)[:, None]
 
@@ -52,7 +58,7 @@ def one_mode(*paths):
 @pytest.mark.usefixtures("each_form")
 def test_collisions_agree_with_a_plain_loop(shape, between_steps):
     pred, valid, mode_valid = crowd(0, *shape)
-    expected = plain_collisions(pred, valid, mode_valid, 0.3, between_steps)
+    expected = crowds_collisions(shape, between_steps)
     assert 0.05 < expected.mean() < 0.9
     unread = ~(valid[:, :, None] & mode_valid[..., None])
     for filler in (0, np.nan, np.inf):

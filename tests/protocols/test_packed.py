@@ -10,6 +10,7 @@ from jaxeval.metrics import packed_collision
 from jaxeval.protocols import plan
 from jaxeval.protocols.rules import presets
 from jaxeval.protocols.tally import Tally
+from tests.compiled import jitted_tally
 from tests.drivable.polygons import awkward_points, edges_of, random_polygons
 from tests.drivable.polygons import padded as polygons_padded
 from tests.reference import random_case
@@ -65,7 +66,7 @@ def same(tally):
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_packed_agents_score_as_padded_ones(name):
     protocol = PROTOCOLS[name].replace(by_step=True).by(kind="abc")
-    under_jit = jax.jit(protocol.tally)
+    under_jit = jitted_tally(protocol)
     for seed in range(3):
         case, packed = both_forms(protocol, seed)
         if seed == 2:
@@ -85,7 +86,7 @@ def test_packed_agents_score_as_padded_ones(name):
 def test_scene_numbers_are_right_or_refused(jit):
     case, packed = map(without_groups, both_forms(WORLDS))
     tally, expected, scene = (
-        jax.jit(WORLDS.tally) if jit else WORLDS.tally,
+        jitted_tally(WORLDS) if jit else WORLDS.tally,
         WORLDS.tally(**case),
         packed["scene"],
     )
@@ -106,7 +107,7 @@ def test_a_scenes_agents_must_agree_on_its_worlds(name):
     packed = without_groups(both_forms(WORLDS)[1])
     second = np.flatnonzero(packed["valid"].any(axis=-1))[1]
     packed[name][second, :2] = packed[name][second, 1::-1] if name == "probs" else False
-    for tally in (WORLDS.tally, jax.jit(WORLDS.tally)):
+    for tally in (WORLDS.tally, jitted_tally(WORLDS)):
         with pytest.raises(InputError, match="1 agents differ from their scene's first"):
             tally(**packed).compute()
 
@@ -173,7 +174,7 @@ def test_off_road_takes_a_map_for_each_scene():
     area, kept = polygons_padded([edges_of(own) for own in polygons]), random.random((5, 7)) < 0.6
     pred, target, scene = paths[:, :, :3], paths[:, :, 3], np.nonzero(kept)[0]
     expected = same(protocol.tally(pred, target, kept[..., None].repeat(3, axis=-1), drivable=area))
-    assert jax.jit(protocol.tally)(pred[kept], target[kept], scene=scene, drivable=area).scalars() == expected
+    assert jitted_tally(protocol)(pred[kept], target[kept], scene=scene, drivable=area).scalars() == expected
     area = area._replace(edges=area.edges + far)
     assert (
         protocol.tally(pred[kept] + far, target[kept] + far, scene=scene, drivable=area).scalars() == expected

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import jaxeval
+from tests.compiled import jitted_tally
 
 ETH, AV2, NUSCENES = map(jaxeval.protocol, ("eth_ucy", "av2", "nuscenes"))
 
@@ -78,9 +79,7 @@ def test_logits_are_refused_or_counted(probs):
     with pytest.raises(ValueError, match="sum to 1"):
         tally(AV2, [[[1], [2]]], probs=[probs])
     pred = points([[[1], [2]]])
-    result = jax.jit(lambda probs: AV2.tally(pred, 0 * pred[:, 0], probs=probs))(
-        np.float32([probs])
-    ).scalars()
+    result = jitted_tally(AV2)(pred, 0 * pred[:, 0], probs=np.float32([probs])).scalars()
     assert result["agents_with_invalid_probabilities"] == 1
     assert math.isnan(result["MR_6"])
     assert math.isnan(result["brier-minFDE_6"])

@@ -14,7 +14,7 @@ from jaxeval.protocols.rules import presets
 from tests import reference
 from tests.reference import random_case
 
-SIZES = {"scenes": 23, "agents": 5, "modes": 6, "steps": 9}
+SIZES = {"scenes": 24, "agents": 5, "modes": 6, "steps": 9}
 
 
 def case_for(protocol, **sizes):
@@ -82,7 +82,7 @@ def test_the_three_best_of_k_rules_agree_with_the_loop():
 
 
 def test_headings_and_the_horizon_follow_the_best_fde_mode():
-    case, start = random_case(**SIZES), np.zeros((23, 5, 2), np.float32)
+    case, start = random_case(**SIZES), np.zeros((24, 5, 2), np.float32)
     row = jaxeval.protocol("eth_ucy").tally(**case, last_position=start).report().rows["all"]
     headings, curve, left_out = [], [[] for _ in range(9)], 0
     for scene, agent, modes in reference.agents_of(case):
@@ -106,7 +106,7 @@ def test_mse_is_the_mean_squared_distance():
 @pytest.mark.parametrize("name", presets())
 def test_batching_order_padding_and_filler_change_nothing(name):
     protocol = jaxeval.protocol(name)
-    case = case_for(protocol, scenes=24)
+    case = case_for(protocol)
     expected = protocol.tally(**case).scalars()
 
     order = np.random.default_rng(1).permutation(24)
@@ -131,7 +131,7 @@ def test_batching_order_padding_and_filler_change_nothing(name):
 @pytest.mark.parametrize("name", presets())
 def test_a_non_finite_agent_is_nan_a_miss_and_counted(name):
     protocol = jaxeval.protocol(name)
-    case = case_for(protocol, scenes=24)
+    case = case_for(protocol)
     case["pred"][0, 0, 1, 2, 0] = np.inf
     measured = jax.device_get(protocol.measure(**case))
     for key, metric in measured.metrics.items():
@@ -154,7 +154,7 @@ def test_every_tally_lowers_for_accelerators(name, platform):
 
 def test_slices_are_the_tallies_of_their_agents():
     protocol, case = jaxeval.protocol("av2"), random_case(**SIZES)
-    labels = np.random.default_rng(2).integers(-1, 2, (23, 5))
+    labels = np.random.default_rng(2).integers(-1, 2, (24, 5))
     labels[0, 0], case["pred"][0, 0] = 0, np.nan  # which must not reach the other slice
     sliced = protocol.by(kind=["car", "bike", "bus"]).tally(**case, groups=labels).report()
     for label, name in enumerate(("car", "bike", "bus")):
@@ -175,7 +175,7 @@ def test_one_large_batch_sums_as_exactly_as_many_small_ones():
 @pytest.mark.parametrize("name", ["eth_ucy", "av2_multi_agent"])
 def test_a_very_large_batch_is_scored_in_blocks_to_the_same_end(name, monkeypatch):
     protocol = jaxeval.protocol(name).by(kind="ab")
-    case = case_for(protocol) | {"groups": np.random.default_rng(0).integers(0, 2, (23, 5))}
+    case = case_for(protocol, scenes=23) | {"groups": np.random.default_rng(0).integers(0, 2, (23, 5))}
     expected = protocol.tally(**case).scalars()
     monkeypatch.setattr(large_batches, "LARGE_BYTES", 0)
     monkeypatch.setattr(large_batches, "BLOCK_BYTES", 12_000)  # 7 blocks of 4: one overlaps, one is empty

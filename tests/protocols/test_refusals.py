@@ -11,6 +11,7 @@ import jaxeval
 from jaxeval import InputError, protocol
 from jaxeval.metrics.masked import Masked
 from jaxeval.protocols.measures import MEASURES, Measure, template
+from tests.compiled import jitted_tally
 from tests.reference import random_case
 
 AV2, ETH = protocol("av2"), protocol("eth_ucy")
@@ -23,7 +24,7 @@ UTM = np.array([500_000.0, 5_400_000.0])
 
 def test_a_third_coordinate_needs_a_rule():
     pred, target = np.float32([[[[3, 0, 4]]]]), np.zeros((1, 1, 3))
-    for call in (ETH.tally, ETH.measure, jax.jit(ETH.tally)):
+    for call in (ETH.tally, ETH.measure, jitted_tally(ETH)):
         with pytest.raises(InputError, match="dimensions=3"):
             call(pred, target)
     spatial = ETH.replace(dimensions=3)
@@ -35,7 +36,7 @@ def test_a_third_coordinate_needs_a_rule():
 def test_a_narrow_softmax_may_be_cast_to_float32(dtype):
     probs = np.asarray(jax.nn.softmax(jnp.asarray(LOGITS, dtype)), np.float32)
     assert np.abs(probs.sum(-1) - 1).max() > jnp.finfo(dtype).eps / 4
-    for call in (AV2.tally, jax.jit(AV2.tally)):
+    for call in (AV2.tally, jitted_tally(AV2)):
         result = call(PERFECT, TARGET, VALID, probs=probs).compute()
         assert (result["minFDE_6"], result["MR_6"]) == (0, 0)
 
@@ -61,7 +62,7 @@ def test_logits_are_refused_from_any_library_on_the_host(library):
 @pytest.mark.parametrize("name", ["av1", "av2_multi_agent"])
 def test_logits_under_jit_leave_no_number(name):
     chosen = protocol(name)
-    tally = jax.jit(chosen.tally)(PERFECT, TARGET, VALID, probs=LOGITS[:, 0] if chosen.joint else LOGITS)
+    tally = jitted_tally(chosen)(PERFECT, TARGET, VALID, probs=LOGITS[:, 0] if chosen.joint else LOGITS)
     assert all(map(math.isnan, tally.compute().values()))
     assert tally.counter("agents_with_invalid_probabilities") == VALID.any(-1).sum()
 
@@ -80,7 +81,7 @@ def off_by(error, origin):
 
 def test_float32_too_coarse_for_the_errors_is_refused_by_the_report():
     pred, target, valid = far = off_by(0.05, UTM)
-    step, near = jax.jit(ETH.tally), ETH.tally(*far)
+    step, near = jitted_tally(ETH), ETH.tally(*far)
     assert near.compute()["ADE"] == pytest.approx(0.05, abs=1e-6)
     assert step(*jaxeval.recentre(*far), valid).compute()["ADE"] == pytest.approx(0.05, abs=1e-6)
     narrow = np.float32(pred), np.float32(target)
@@ -101,7 +102,7 @@ def test_float32_too_coarse_for_the_errors_is_refused_by_the_report():
 def test_city_coordinates_and_errors_far_above_the_rounding_pass(error, origin):
     pred, target, valid = off_by(error, np.array([origin, 2500.0]))
     target = np.where(valid[..., None], target, 9e6)
-    result = jax.jit(ETH.tally)(pred, target, valid).scalars()
+    result = jitted_tally(ETH)(pred, target, valid).scalars()
     assert result["ADE"] == pytest.approx(error, rel=0.01)
     assert not any("coarse" in key for key in result)
 
@@ -121,7 +122,7 @@ def test_scales_must_be_positive_where_they_count(scale):
     assert likelihood.tally(**CASE, scales=scales).compute() == expected
     assert jaxeval.mixture_nll(**CASE, scales=scales).mean() == pytest.approx(expected["Gaussian-NLL"])
     scales[0, 0, 1, 2, 0] = scale
-    under_jit = jax.jit(likelihood.tally)
+    under_jit = jitted_tally(likelihood)
     for call in (
         likelihood.tally,
         likelihood.measure,
