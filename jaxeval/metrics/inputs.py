@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 Paths = tuple[Array, Array, Array | None]  # pred, target and valid
 
 _SCENE_SIZE = 1000
+_RUN_SIZE = 4096  # float32 holds a smaller offset to an eighth of a millimetre
 
 
 def broadcasting(kernel: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -143,7 +144,8 @@ def recentre(
 
     Eager calls do this themselves. Call it before your own `jit`, which narrows its arguments first.
     Each entry of the first axis is taken as a scene and moves as one, so distances within it hold.
-    A `target [N, T, D]` that lies within 1,000 units may be the agents of one scene, and moves as one.
+    The rows of a `target [N, T, D]` may be agents that share a scene. Unless `scene` says which do, a
+    gap of 1,000 units between two rows starts a scene, or a smaller one if a scene would span over 4,096.
 
     Args:
         pred: `[..., T, D]` or `[..., K, T, D]`.
@@ -165,16 +167,25 @@ def recentre(
     arrays, scene = [pred, target, *map(as_array, also)], as_array(scene)
     if scene is not None:
         check_shape("scene", scene, target.shape[:-2], f"target of shape {target.shape}")
-        return narrowed(arrays, target, valid, own_axes=1, scene=scene, strict=True)
-    together = target.ndim == 2 or (target.ndim == 3 and on_host(target, valid) and _is_scene(target, valid))
-    return narrowed(arrays, target, valid, own_axes=0 if together else 1, strict=True)
+    elif target.ndim == 3 and on_host(target, valid):
+        scene = _nearby_runs(np.asarray(target), None if valid is None else np.asarray(valid, bool))
+    return narrowed(arrays, target, valid, own_axes=0 if target.ndim == 2 else 1, scene=scene, strict=True)
 
 
-def _is_scene(target: Array, valid: Array | None) -> bool:
-    points = np.asarray(target)[... if valid is None else np.asarray(valid, bool)].reshape(
-        -1, target.shape[-1]
-    )
-    return bool((np.abs(points - points[:1]) <= _SCENE_SIZE).all())
+def _nearby_runs(target: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+    """Numbers the runs of agents that lie near each other. Narrower gaps cut them if one reaches too far."""
+    known = np.isfinite(target).all(axis=-1) & (True if valid is None else valid)
+    if not known.any():
+        return np.arange(len(target))
+    agents = np.flatnonzero(known.any(axis=-1))
+    points = target[agents, known[agents].argmax(axis=-1)].astype(np.float64)
+    gaps, widest = np.abs(np.diff(points, axis=0, prepend=np.inf)).max(axis=-1), float(_SCENE_SIZE)
+    while True:
+        is_first = gaps > widest
+        run = np.cumsum(is_first) - 1
+        if np.abs(points - points[is_first][run]).max() <= _RUN_SIZE:
+            return run[np.maximum(np.searchsorted(agents, np.arange(len(target)), "right") - 1, 0)]
+        widest /= 2
 
 
 def narrowed(

@@ -114,6 +114,19 @@ def test_recentring_one_scene_keeps_its_agents_apart():
     assert np.abs(target).max() == 9
 
 
+@pytest.mark.parametrize("scenes_apart", [600, 3e4])  # the former reach further than one origin can serve
+def test_recentring_packed_agents_keeps_each_scene_whole_without_being_told(scenes_apart):
+    random, scene = np.random.default_rng(0), np.arange(120) // 4
+    target = UTM + scenes_apart * scene[:, None, None] + random.uniform(0, 50, (120, 3, 2))
+    valid = random.random((120, 3)) < 0.7
+    valid[0], target[~valid] = False, 0
+    pred, moved = jaxeval.recentre(target + 0.1, target, valid)
+    shifts = target - moved
+    for number in range(30):
+        assert np.ptp(shifts[scene == number][valid[scene == number]], axis=0).max() < 5e-4
+    np.testing.assert_allclose((pred - moved)[valid], 0.1, atol=5e-4)
+
+
 @pytest.mark.parametrize("scale", [-1.0, 0.0])
 def test_scales_must_be_positive_where_they_count(scale):
     likelihood, scales = protocol("eth_ucy", metrics="gaussian_nll"), np.ones_like(PRED)
