@@ -196,7 +196,9 @@ def _with_a_mode(valid: Array, mode_valid: Array | None) -> Array:
 def _displacement(pred: Array, target: Array, valid: Array | None) -> Masked:
     valid = as_mask(valid, target.shape[:-1])
     result = Masked.where(valid, finite_or_nan(distance(pred, target)))
-    return unless_coarse(result, pred, target, valid, result.mean_over(-1).value)
+    # Reading the points again is quicker than storing the distances for their mean.
+    mean = path_errors(pred[..., None, :, :], target, valid).average[..., 0]
+    return unless_coarse(result, pred, target, valid, mean)
 
 
 @functools.partial(jax.jit, static_argnums=3)
