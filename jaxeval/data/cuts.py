@@ -33,7 +33,7 @@ class Rule:
     def has_history(self, seen: np.ndarray) -> np.ndarray:
         """Whether each agent has enough history to be scored, given its `[N, H]` observed steps."""
         needed = seen[:, -(self.observed_steps or seen.shape[1]) :]
-        return np.ascontiguousarray(needed.T).all(axis=0)  # NumPy is slow along a short last axis
+        return np.logical_and.reduce(needed.T.copy())  # NumPy is slow along a short last axis
 
 
 class SharedForm(NamedTuple):

@@ -168,7 +168,7 @@ def recentre(
     if scene is not None:
         check_shape("scene", scene, target.shape[:-2], f"target of shape {target.shape}")
     elif target.ndim == 3 and on_host(target, valid):
-        scene = _nearby_runs(np.asarray(target), None if valid is None else np.asarray(valid, bool))
+        scene = as_array(_nearby_runs(np.asarray(target), None if valid is None else np.asarray(valid, bool)))
     return narrowed(arrays, target, valid, own_axes=0 if target.ndim == 2 else 1, scene=scene, strict=True)
 
 
