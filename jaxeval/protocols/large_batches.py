@@ -40,14 +40,16 @@ def _by_block(tally: Callable[[Inputs, Groups], Tally], blocks: int, inputs: Inp
     scenes = len(inputs.pred)
     size = math.ceil(scenes / blocks)
     if size > _SCENES_MULTIPLE:
-        size -= size % _SCENES_MULTIPLE
+        size += -size % _SCENES_MULTIPLE
         blocks = math.ceil(scenes / size)
+
+    def is_copied(array: Array) -> bool:
+        """Arrays that hold no paths are cheap to copy, and then quicker to read."""
+        return _is_copied(inputs.pred) or array.size < inputs.target.size
 
     def one_block(block: Array) -> Tally:
         start = jnp.minimum(block * size, scenes - size)  # the last may overlap the one before it
-        part, labels = jax.tree.map(
-            functools.partial(_rows, start=start, size=size, copied=_is_copied(inputs.pred)), (inputs, groups)
-        )
+        part, labels = jax.tree.map(lambda a: _rows(a, start, size, copied=is_copied(a)), (inputs, groups))
         valid = as_mask(part.valid, part.target.shape[:-1])
         seen = jnp.minimum(block * size - start, size) * (valid.size // size)  # entries of the flat mask
         unseen = (valid.ravel() & (jnp.arange(valid.size, dtype=jnp.int32) >= seen)).reshape(valid.shape)
