@@ -13,7 +13,7 @@ _BATCH_POINTS = 2**21  # predicted points a device gets at once: 16 MB
 MODEL_SLOTS = 2**11  # and agents, where a model's activations may be far larger than its output
 _CHEAP_SLOTS = 2**15
 _POINTS_PER_COMPILE = 2**25  # this much padding takes about as long as one more compile
-_LEAST_POINTS = 256  # reading an agent's slot costs about as much as predicting so many points
+_POINTS_PER_READ = 256  # reading an agent's slot costs about as much as predicting so many points
 _T = TypeVar("_T")
 
 
@@ -27,7 +27,7 @@ def planned_batches(
 ) -> Iterator[Batch]:
     """Batches of as many scenes as suit the forecaster, and of at most `size`."""
     widths, points = data.widths, forecaster.modes * data.info.pred_len
-    spare_slots = _POINTS_PER_COMPILE // max(points, _LEAST_POINTS)
+    spare_slots = _POINTS_PER_COMPILE // max(points, _POINTS_PER_READ)
     merged = _merged_widths(widths, spare_slots) if forecaster.cheap else []
     slots = devices * most_slots(points, _CHEAP_SLOTS if forecaster.cheap else MODEL_SLOTS)
     scenes = 1 << (max(1, len(data) // shard[1]) - 1).bit_length()

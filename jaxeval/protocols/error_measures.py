@@ -45,7 +45,7 @@ def ade(top: Top) -> tuple[Masked, ...]:
 @measure(template("MSE", LENGTH + "^2", "mean squared distance over the valid steps"), applies=_one_mode)
 def mse(top: Top) -> tuple[Masked, ...]:
     squares = folded(top.best_distances**2, lax.add)
-    return (top.errors.per_agent(top.errors.per_step(squares)),)
+    return (top.errors.per_agent(top.errors.mean_over_steps(squares)),)
 
 
 @measure(
@@ -69,7 +69,7 @@ def rmse(top: Top) -> tuple[Masked, ...]:
 
 def _min_ade(top: Top) -> Array:
     independent = top.errors.rules.ade_mode == "independent"
-    return top.errors.per_step(least(top.total) if independent else top.at_best(top.total))
+    return top.errors.mean_over_steps(least(top.total) if independent else top.at_best(top.total))
 
 
 @measure(

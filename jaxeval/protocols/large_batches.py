@@ -44,8 +44,11 @@ def _by_block(tally: Callable[[Inputs, Groups], Tally], blocks: int, inputs: Inp
         blocks = math.ceil(scenes / size)
 
     def is_copied(array: Array) -> bool:
-        """Arrays that hold no paths are cheap to copy, and then quicker to read."""
-        return _is_copied(inputs.pred) or array.size < inputs.target.size
+        """The loop over short paths is not vectorised if it reads a moving slice in place.
+
+        Arrays that hold no paths are cheap to copy, and then quicker to read.
+        """
+        return _has_short_paths(inputs.pred) or array.size < inputs.target.size
 
     def one_block(block: Array) -> Tally:
         start = jnp.minimum(block * size, scenes - size)  # the last may overlap the one before it
@@ -60,8 +63,7 @@ def _by_block(tally: Callable[[Inputs, Groups], Tally], blocks: int, inputs: Inp
     return lax.scan(lambda total, part: (total.merge(part), None), nothing, parts)[0]
 
 
-def _is_copied(pred: Array) -> bool:
-    """The loop over a short horizon's paths is not vectorised if it reads a moving slice in place."""
+def _has_short_paths(pred: Array) -> bool:
     return pred.shape[-2] <= SHORT_HORIZON
 
 
@@ -85,6 +87,6 @@ def _block_count(pred: Array, keeps_paths: bool) -> int:
     may_be_sharded = jax.device_count() > 1 or split_axes(pred)
     if len(agents) < 2 or temporaries < LARGE_BYTES or may_be_sharded:
         return 1
-    if _is_copied(pred):  # the copy counts in part, or a block would be too small for two cores to share
+    if _has_short_paths(pred):  # their copy counts in part, or a block would be too small for two cores
         temporaries += pred.size * pred.dtype.itemsize // 4
     return min(agents[0], math.ceil(temporaries / BLOCK_BYTES))

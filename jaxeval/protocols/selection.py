@@ -141,7 +141,7 @@ class Errors:
 
     @cached_property
     def coarse(self) -> Array:
-        smallest = self.per_step(least(self.only_counted(self.paths.total, jnp.inf)))
+        smallest = self.mean_over_steps(least(self.only_counted(self.paths.total, jnp.inf)))
         return too_coarse(self.inputs.pred, self.inputs.target, self.inputs.valid, smallest)
 
     @cached_property
@@ -163,7 +163,7 @@ class Errors:
         depth = modes if self.rules.always_rank else max(k for k in (1, *depths) if k < modes)
         return largest(scores, depth, last_wins=self.rules.probability_ties == "last")
 
-    def per_step(self, total: Array) -> Array:
+    def mean_over_steps(self, total: Array) -> Array:
         """Each agent's mean from its `total`. Dividing last spares an array of every mode's mean."""
         return total / jnp.maximum(self.paths.steps, 1)
 
