@@ -97,3 +97,7 @@ def run_python(tmp_path):
         )
 
     return run
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or each worker would spend seconds collecting JAX's caches, just before it exits
