@@ -4,7 +4,14 @@ import functools
 
 import jax
 
+from jaxeval.evaluation import forecaster, loop
+
 
 @functools.cache
 def jitted_tally(protocol):
     return jax.jit(protocol.tally)
+
+
+def programs_of_evaluate():
+    """How many programs `evaluate` has compiled so far."""
+    return {"models": forecaster._applied._cache_size(), "scorers": loop._score._cache_size()}

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxeval.baselines import BASELINE_MODES
 from jaxeval.data.predictions.rows import MatchedPredictions
@@ -58,11 +59,12 @@ class Method(NamedTuple):
     def compiled(self) -> bool:
         return self.apply is not _given
 
-    def finish(self, inputs: Tree) -> Forecast:
+    def finish(self, inputs: Tree, mesh: Mesh | None = None) -> Forecast:
+        """With a mesh, each of its devices forecasts its own share of the scenes."""
         if not self.compiled:
             return inputs
         with sending():
-            return _applied(self.apply, self.shared, inputs)
+            return _applied(self.apply, mesh, self.shared, inputs)
 
     def forecast(self, batch: Batch | PackedBatch) -> Forecast:
         """As NumPy arrays."""
@@ -207,6 +209,11 @@ def _given(shared: None, forecast: Forecast) -> Forecast:
 GIVEN = Method(lambda forecast: forecast, _given)  # for forecasts that are made already
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _applied(apply: Apply, shared: object, inputs: Tree) -> Forecast:
-    return apply(shared, inputs)
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _applied(apply: Apply, mesh: Mesh | None, shared: object, inputs: Tree) -> Forecast:
+    if mesh is None:
+        return apply(shared, inputs)
+    split, whole = PartitionSpec(*mesh.axis_names), PartitionSpec()
+    # Unchecked, so that a predictor's scans need not declare what varies across devices.
+    on_each = jax.shard_map(apply, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
+    return on_each(shared, inputs)

@@ -15,17 +15,16 @@ from jaxeval.data.subsets import Ids
 from jaxeval.errors import InputError
 from jaxeval.evaluation.feed import planned_batches, read_ahead
 from jaxeval.evaluation.folds import check_held_out
-from jaxeval.evaluation.forecaster import GIVEN, Apply, sending
+from jaxeval.evaluation.forecaster import sending
 from jaxeval.evaluation.kept import AnyBatch, Kept, from_all_hosts, identities, in_scene_order, scene_of
 from jaxeval.evaluation.models import Model, RowNames
 from jaxeval.evaluation.run import Part, Run
 from jaxeval.evaluation.steps import packed_batches, packed_size, packed_steps, packs, padded_steps
 from jaxeval.forecast import Forecast
-from jaxeval.metrics.fusion import stored
 from jaxeval.progress import progress_bar
 from jaxeval.protocols.tally import Tally
 from jaxeval.results.report import Report, ScoredData
-from jaxeval.scoring.interface import Needs, Scorer, Scores
+from jaxeval.scoring.interface import Needs, Scorer, Scores, Tree
 
 _SCENES = "scenes"
 
@@ -101,10 +100,11 @@ def evaluate(
             placed = None
             for batch, method, arrays in steps:
                 if method is not placed:
-                    placed, shared = method, jax.device_put(method.shared, whole)
-                arrays = jax.device_put(arrays, split) if mesh else arrays
+                    placed, on_device = method, method._replace(shared=jax.device_put(method.shared, whole))
+                inputs, truth = jax.device_put(arrays, split) if mesh else arrays
+                forecast = on_device.finish(inputs, mesh)
                 with sending():
-                    state, scores = _step(scorer, method.apply, mesh, per_agent, state, shared, arrays)
+                    state, scores = _score(scorer, mesh, per_agent, state, forecast, truth)
                 kept.push(name, batch, scores)
                 advance(int((batch.index >= 0).sum()))
     kept.flush()
@@ -190,32 +190,21 @@ def _describe(info: Info) -> str:
     return f"data: {', '.join([info.dataset, info.version, *chosen])}"
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _step(
-    scorer: Scorer,
-    apply: Apply,
-    mesh: Mesh | None,
-    per_agent: bool,
-    state: Tally | None,
-    shared: object,
-    arrays: tuple,
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _score(
+    scorer: Scorer, mesh: Mesh | None, per_agent: bool, state: Tally | None, forecast: Forecast, truth: Tree
 ) -> tuple[Tally | None, Scores]:
-    """Forecasts, scores and merges in one dispatch."""
+    """Scores and merges. It is compiled apart from the model, so a change to one spares the other."""
 
-    def on_device(shared: object, arrays: tuple) -> Scores:
-        forecast = apply(shared, arrays[0])
-        if apply is not GIVEN.apply and forecast.positions.shape[-3] == 1:
-            # Otherwise each kernel that reads the one path would repeat the predictor's last operations.
-            forecast = forecast._replace(positions=stored(forecast.positions))
-        scores = scorer.score(forecast, arrays[1])
+    def on_device(forecast: Forecast, truth: Tree) -> Scores:
+        scores = scorer.score(forecast, truth)
         additive = jax.lax.psum(scores.additive, _SCENES) if mesh else scores.additive
         return scores._replace(additive=additive, per_agent=scores.per_agent if per_agent else {})
 
-    run: Callable[[object, tuple], Scores] = on_device
+    run: Callable[[Forecast, Tree], Scores] = on_device
     if mesh:
         split, whole = PartitionSpec(_SCENES), PartitionSpec()
-        # Unchecked, so that a predictor's scans need not declare what varies across devices.
         specs = Scores(whole, split, split, split)  # type: ignore[arg-type]
-        run = jax.shard_map(on_device, mesh=mesh, in_specs=(whole, split), out_specs=specs, check_vma=False)
-    scores = run(shared, arrays)
+        run = jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=specs, check_vma=False)
+    scores = run(forecast, truth)
     return None if state is None else state.merge(scores.additive), scores._replace(additive=None)

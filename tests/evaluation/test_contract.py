@@ -12,9 +12,9 @@ from jax.tree_util import Partial
 
 import jaxeval
 from jaxeval import baselines
-from jaxeval.evaluation import loop
 from jaxeval.evaluation.feed import planned_batches
 from jaxeval.evaluation.run import Run
+from tests.compiled import programs_of_evaluate
 
 GAIN = 1.0
 
@@ -150,10 +150,10 @@ def test_a_second_run_and_new_weights_compile_nothing(walkers):
         return calling(lambda observed: jax.nn.relu(baselines.linear(observed, 12)) + moved(observed, gain))
 
     first = fde(closure(jnp.ones(2)), walkers)
-    compiled = loop._step._cache_size()
+    compiled = programs_of_evaluate()
     assert fde(closure(jnp.ones(2)), walkers) == first
     assert fde(closure(9 * jnp.ones(2)), walkers) > first + 40
-    assert loop._step._cache_size() == compiled
+    assert programs_of_evaluate() == compiled
 
 
 class OwnKey:

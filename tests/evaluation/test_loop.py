@@ -10,8 +10,8 @@ import pytest
 
 import jaxeval
 from jaxeval import baselines
-from jaxeval.evaluation import loop
 from tests import reference
+from tests.compiled import programs_of_evaluate
 
 
 @pytest.fixture(scope="module")
@@ -128,10 +128,10 @@ def test_a_pytree_predictor_compiles_once_and_moves_nothing_implicitly(data):
 
     models = [jax.tree_util.Partial(shifted, np.full(2, shift, np.float32)) for shift in (0, 50)]
     first = jaxeval.evaluate(models[0], data)
-    compiled = loop._step._cache_size()
+    compiled = programs_of_evaluate()
     with jax.transfer_guard("disallow"):
         second = jaxeval.evaluate(models[1], data)
-    assert loop._step._cache_size() == compiled
+    assert programs_of_evaluate() == compiled
     assert second.rows["all"].metrics["ADE"] > first.rows["all"].metrics["ADE"] + 50
     assert jaxeval.latency(models[0], data, max_scenes=5)["parameters"] == 2
 

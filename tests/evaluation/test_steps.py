@@ -8,6 +8,7 @@ import pytest
 import jaxeval
 from jaxeval import baselines
 from jaxeval.evaluation import feed, loop, steps
+from tests.compiled import programs_of_evaluate
 
 
 @pytest.fixture(scope="module")
@@ -67,10 +68,24 @@ def test_runs_take_each_scene_once_and_fit_their_step(seed):
 
 def test_small_subsets_share_one_program(data):
     reports = [jaxeval.evaluate("constant_velocity", data, first=2)]
-    compiled = loop._step._cache_size()
+    compiled = programs_of_evaluate()
     reports += [jaxeval.evaluate("constant_velocity", data, first=scenes) for scenes in (5, 20)]
     assert len({report.rows["all"].agents for report in reports}) == 3
-    assert loop._step._cache_size() == compiled
+    assert programs_of_evaluate() == compiled
+
+
+def test_models_and_scorers_are_compiled_apart(data):
+    def shifted(observed, steps, key):
+        return jaxeval.baselines.constant_velocity(observed, steps) + 50
+
+    first = jaxeval.evaluate("constant_velocity", data)
+    scorers = programs_of_evaluate()["scorers"]
+    second = jaxeval.evaluate(shifted, data)
+    assert second.rows["all"].metrics["ADE"] > first.rows["all"].metrics["ADE"] + 50
+    compiled = programs_of_evaluate()
+    assert compiled["scorers"] == scorers
+    jaxeval.evaluate(shifted, data, per_agent=True)
+    assert programs_of_evaluate()["models"] == compiled["models"]
 
 
 def test_widths_merge_while_their_padding_is_cheap(data):
