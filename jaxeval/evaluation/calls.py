@@ -9,7 +9,7 @@ import enum
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -98,12 +98,13 @@ def with_jit(predictor: Predictor, jit: Jit) -> Predictor:
 
 def on_host(predictor: Predictor, request: Request, seed: np.uint32, batch: Batch) -> Forecast:
     """Inputs and outputs are copied: the predictor may write to either, and a view leads to other scenes."""
-    forecasts = []
+    forecasts, (arrays, structure) = [], jax.tree.flatten(batch.observed)
     for scene in range(max(1, int((batch.index >= 0).sum()))):
-        observed = jax.tree.map(lambda array, scene=scene: array[scene : scene + 1], batch.observed)
+        views = [array[scene : scene + 1] for array in arrays]
+        observed = structure.unflatten([view.copy() for view in views])
         key = _compiled_key(seed, np.int32(batch.index[scene]))
         try:
-            output = jax.block_until_ready(predictor(jax.tree.map(np.copy, observed), request.steps, key))
+            output = jax.block_until_ready(predictor(observed, request.steps, key))
         except Exception as error:
             place = scene_name(batch.recording[scene], batch.frame[scene])
             frame = _users_frame(error)
@@ -112,13 +113,19 @@ def on_host(predictor: Predictor, request: Request, seed: np.uint32, batch: Batc
                 f"the predictor failed on {place}, at {frame.filename}:{frame.lineno}: "
                 f"{type(error).__name__}: {error}{_MAY_NEED_MAPS if may_need_maps else ''}"
             ) from error
-        copies = Forecast(*(a if a is None else to_numpy(a).copy() for a in fields_of(output)))
-        forecasts.append(jax.device_get(request.checked(copies, observed)))
+        copies = Forecast(*[a if a is None else to_numpy(a).copy() for a in fields_of(output)])
+        forecasts.append(request.checked(copies, structure.unflatten(views)))
     check_modes({forecast.positions.shape[2] for forecast in forecasts})
-    if len({jax.tree.structure(forecast) for forecast in forecasts}) > 1:
-        raise InputError("the predictor filled different fields of its Forecast in different scenes")
     forecasts += forecasts[-1:] * (len(batch.index) - len(forecasts))  # padding scenes are masked
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *forecasts)
+    return Forecast(*map(_joined, zip(*forecasts, strict=True)))
+
+
+def _joined(field: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    """One field of each scene's forecast, as that of the batch."""
+    filled = [array for array in field if array is not None]
+    if 0 < len(filled) < len(field):
+        raise InputError("the predictor filled different fields of its Forecast in different scenes")
+    return np.concatenate(filled) if filled else None
 
 
 def check_modes(modes: set[int]) -> None:
