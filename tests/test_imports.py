@@ -33,7 +33,11 @@ def imports_under(path, *, types_too=True):
     for file in [path] if path.is_file() else path.rglob("*.py"):
         tree = ast.parse(file.read_text(encoding="utf-8"))
         if not types_too:
-            tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
+            tree.body = [
+                node
+                for node in tree.body
+                if getattr(getattr(node, "test", None), "id", "") != "TYPE_CHECKING"
+            ]
         for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom):
                 yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)

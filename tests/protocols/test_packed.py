@@ -119,7 +119,8 @@ def test_each_agent_has_its_scenes_value():
     np.testing.assert_array_equal(metric.valid, scored)
     expected = np.asarray(padded.metrics["avgMinFDE_6"].value)[packed["scene"]]
     np.testing.assert_allclose(metric.value, np.where(scored, expected, 0), rtol=1e-6)
-    assert Tally.of(plan.layout(WORLDS, MODES, STEPS), measured, {}).scalars() == same(WORLDS.tally(**case))
+    added_up = jax.jit(Tally.of, static_argnums=0)(plan.layout(WORLDS, MODES, STEPS), measured, {})
+    assert added_up.scalars() == same(WORLDS.tally(**case))
 
 
 def test_float64_scenes_at_map_magnitudes_keep_their_collisions():

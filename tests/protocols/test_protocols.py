@@ -120,7 +120,7 @@ def test_batching_order_padding_and_filler_change_nothing(name):
             case[key] = np.concatenate([padding, array], axis=1)
     batches = {key: array.reshape(4, 6, *array.shape[1:]) for key, array in case.items()}
     merged, stacked = jax.lax.scan(
-        lambda total, batch: (total.merge(protocol.tally(**batch)), protocol.tally(**batch)),
+        lambda total, batch: (total.merge(tally := protocol.tally(**batch)), tally),
         protocol.empty(modes=6, steps=9),
         batches,
     )
