@@ -1,12 +1,16 @@
-"""Any library's array as NumPy, without importing that library."""
+"""Handles any library's array, without importing that library."""
 
+import functools
 import math
 import sys
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 _ALIGNMENT = 64
+Result = TypeVar("Result")
 
 
 def to_numpy(array: ArrayLike) -> np.ndarray:
@@ -16,6 +20,21 @@ def to_numpy(array: ArrayLike) -> np.ndarray:
         tensor = array.detach().cpu()
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
     return np.asarray(array)
+
+
+def is_jax(array: object) -> bool:
+    return "jax" in sys.modules and isinstance(array, sys.modules["jax"].Array)
+
+
+def jitted_for_jax(function: Callable[..., Result]) -> Callable[..., Result]:
+    """For a function that also serves NumPy: JAX arrays get one program, and not one for each operation."""
+    jitted = functools.cache(lambda: sys.modules["jax"].jit(function))
+
+    @functools.wraps(function)
+    def call(*arrays: ArrayLike) -> Result:
+        return (jitted() if any(map(is_jax, arrays)) else function)(*arrays)
+
+    return call
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

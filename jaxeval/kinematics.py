@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from jaxeval.arrays import jitted_for_jax
+
 if TYPE_CHECKING:
     import jax
 
@@ -22,6 +24,11 @@ def backward_differences(position: Array, valid: Array, dt: float) -> tuple[Arra
         The velocity `[..., T, 2]` per second and the heading `[..., T]` in radians. Both are 0 at the first
         step, and wherever a step or the one before it is missing.
     """
+    return _differences(position, valid, dt)
+
+
+@jitted_for_jax
+def _differences(position: Array, valid: Array, dt: float) -> tuple[Array, Array]:
     xp = position.__array_namespace__()
     known = xp.concatenate([xp.zeros_like(valid[..., :1]), valid[..., 1:] & valid[..., :-1]], axis=-1)
     previous = xp.concatenate([position[..., :1, :], position[..., :-1, :]], axis=-2)

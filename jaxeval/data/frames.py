@@ -1,13 +1,12 @@
 """Transforms between a map's frame and an agent's, which has the agent at 0 and facing along x."""
 
 import contextlib
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxeval.arrays import to_numpy
+from jaxeval.arrays import jitted_for_jax, to_numpy
 from jaxeval.errors import InputError
 
 
@@ -26,8 +25,7 @@ def to_agent_frame(points: ArrayLike, origin: ArrayLike, heading: ArrayLike) -> 
         >>> to_agent_frame([[11.0, 23.0]], [10.0, 20.0], np.pi / 2).round(9)
         array([[ 3., -1.]])
     """
-    xp, points, origin, heading = _aligned(points, origin, heading)
-    return _rotated(xp, points - origin, -heading)
+    return _to_agent(*_in_one_namespace(points, origin, heading))
 
 
 def to_city_frame(points: ArrayLike, origin: ArrayLike, heading: ArrayLike) -> Any:
@@ -37,18 +35,29 @@ def to_city_frame(points: ArrayLike, origin: ArrayLike, heading: ArrayLike) -> A
         >>> to_city_frame([[3.0, -1.0]], [10.0, 20.0], np.pi / 2).round(9)
         array([[11., 23.]])
     """
-    xp, points, origin, heading = _aligned(points, origin, heading)
-    return _rotated(xp, points, heading) + origin
+    return _to_city(*_in_one_namespace(points, origin, heading))
 
 
-def _rotated(xp: ModuleType, points: np.ndarray, angle: np.ndarray) -> np.ndarray:
+@jitted_for_jax
+def _to_agent(points: np.ndarray, origin: np.ndarray, heading: np.ndarray) -> np.ndarray:
+    origin, heading = _aligned(points, origin, heading)
+    return _rotated(points - origin, -heading)
+
+
+@jitted_for_jax
+def _to_city(points: np.ndarray, origin: np.ndarray, heading: np.ndarray) -> np.ndarray:
+    origin, heading = _aligned(points, origin, heading)
+    return _rotated(points, heading) + origin
+
+
+def _rotated(points: np.ndarray, angle: np.ndarray) -> np.ndarray:
+    xp = points.__array_namespace__()
     cos, sin, x, y = xp.cos(angle), xp.sin(angle), points[..., 0], points[..., 1]
     return xp.stack([cos * x - sin * y, sin * x + cos * y], axis=-1)
 
 
-def _aligned(*arguments: ArrayLike) -> tuple[ModuleType, np.ndarray, np.ndarray, np.ndarray]:
-    """The array namespace and the three arrays, with axes of size 1 added to match the points."""
-    xp, (points, origin, heading) = _in_one_namespace(arguments)
+def _aligned(points: np.ndarray, origin: np.ndarray, heading: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The origin and the heading, with axes of size 1 added to match the points."""
     agents, further = heading.shape, points.ndim - 1 - heading.ndim
     if (
         origin.shape != (*agents, 2)
@@ -60,10 +69,10 @@ def _aligned(*arguments: ArrayLike) -> tuple[ModuleType, np.ndarray, np.ndarray,
             "[*agents, ..., 2], [*agents, 2] and [*agents]"
         )
     shape = (*agents, *[1] * further)
-    return xp, points, origin.reshape(*shape, 2), heading.reshape(shape)
+    return origin.reshape(*shape, 2), heading.reshape(shape)
 
 
-def _in_one_namespace(arguments: tuple[ArrayLike, ...]) -> tuple[ModuleType, list[np.ndarray]]:
+def _in_one_namespace(*arguments: ArrayLike) -> list[np.ndarray]:
     arguments = tuple(
         a if hasattr(a, "__array_namespace__") or isinstance(a, int | float) else to_numpy(a)
         for a in arguments
@@ -71,10 +80,10 @@ def _in_one_namespace(arguments: tuple[ArrayLike, ...]) -> tuple[ModuleType, lis
     spaces = [getattr(argument, "__array_namespace__", lambda: np)() for argument in arguments]
     xp = next((space for space in spaces if space is not np), np)
     if xp is np:
-        return np, [np.asarray(argument, np.float64) for argument in arguments]
+        return [np.asarray(argument, np.float64) for argument in arguments]
     if any(isinstance(argument, np.ndarray) for argument in arguments):
         with contextlib.suppress(TypeError):  # a tracer cannot come to the host
-            return np, [np.asarray(argument, np.float64) for argument in arguments]
+            return [np.asarray(argument, np.float64) for argument in arguments]
     arrays = [xp.asarray(argument) for argument in arguments]
     dtype = xp.result_type(xp.float32, *arrays)
-    return xp, [array.astype(dtype) for array in arrays]
+    return [array.astype(dtype) for array in arrays]

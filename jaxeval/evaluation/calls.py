@@ -101,7 +101,7 @@ def on_host(predictor: Predictor, request: Request, seed: np.uint32, batch: Batc
     forecasts, (arrays, structure) = [], jax.tree.flatten(batch.observed)
     for scene in range(max(1, int((batch.index >= 0).sum()))):
         views = [array[scene : scene + 1] for array in arrays]
-        observed = structure.unflatten([view.copy() for view in views])
+        observed = jax.tree.unflatten(structure, [view.copy() for view in views])
         key = _compiled_key(seed, np.int32(batch.index[scene]))
         try:
             output = jax.block_until_ready(predictor(observed, request.steps, key))
@@ -114,7 +114,7 @@ def on_host(predictor: Predictor, request: Request, seed: np.uint32, batch: Batc
                 f"{type(error).__name__}: {error}{_MAY_NEED_MAPS if may_need_maps else ''}"
             ) from error
         copies = Forecast(*[a if a is None else to_numpy(a).copy() for a in fields_of(output)])
-        forecasts.append(request.checked(copies, structure.unflatten(views)))
+        forecasts.append(request.checked(copies, jax.tree.unflatten(structure, views)))
     check_modes({forecast.positions.shape[2] for forecast in forecasts})
     forecasts += forecasts[-1:] * (len(batch.index) - len(forecasts))  # padding scenes are masked
     return Forecast(*map(_joined, zip(*forecasts, strict=True)))

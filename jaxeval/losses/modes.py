@@ -94,14 +94,22 @@ def select_mode(
             f"array has shape {array.shape} and mode has shape {mode.shape}, expected "
             f"[..., {between}modes, *rest] and [...]"
         )
-    # An index from elsewhere may be out of range, which gives NaN.
-    index = mode.reshape(mode.shape + (1,) * (array.ndim - mode.ndim))
     if array.dtype == np.float64 and isinstance(array, np.ndarray) and not isinstance(mode, jax.core.Tracer):
-        within = np.clip(np.asarray(index), 0, array.shape[axis] - 1)
-        return np.where(within == np.asarray(index), np.take_along_axis(array, within, axis), np.nan).squeeze(
-            axis
-        )
+        index = np.asarray(_as_index(mode, array.ndim))
+        within = np.clip(index, 0, array.shape[axis] - 1)
+        return np.where(within == index, np.take_along_axis(array, within, axis), np.nan).squeeze(axis)
+    return _selected(array, mode, axis)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _selected(array: Array, mode: Array, axis: int) -> Array:
+    index = _as_index(mode, array.ndim)
+    # A negative index would count from the end. One past the end gives NaN.
     return jnp.take_along_axis(array, jnp.where(index < 0, array.shape[axis], index), axis).squeeze(axis)
+
+
+def _as_index(mode: Array, axes: int) -> Array:
+    return mode.reshape(mode.shape + (1,) * (axes - mode.ndim))
 
 
 def cross_entropy(

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxeval.data.store.batch import Map, Observed
 from jaxeval.metrics.distance import widen
+from jaxeval.metrics.inputs import as_array
 
 
 class Augmented(NamedTuple):
@@ -20,8 +22,8 @@ class Augmented(NamedTuple):
     """
 
     observed: Observed
-    target: jax.Array | None
-    target_heading: jax.Array | None
+    target: Array | None
+    target_heading: Array | None
 
 
 def augment(
@@ -46,7 +48,15 @@ def augment(
         scale: `[*scenes]`, or one value for all. It is a positive factor for positions, velocities, sizes,
             lane widths and speed limits.
     """
-    move = _Move(jnp.shape(observed.valid)[:-2], mirror, angle, scale)
+    arrays = [as_array(array) for array in (target, target_heading, mirror, angle, scale)]
+    return _augmented(jax.tree.map(as_array, observed), *arrays)
+
+
+@jax.jit
+def _augmented(
+    observed: Observed, target: Array | None, target_heading: Array | None, *transform: Array
+) -> Augmented:
+    move = _Move(observed.valid.shape[:-2], *transform)
     moved = observed._replace(
         position=move.vectors(observed.position, observed.valid),
         velocity=move.vectors(observed.velocity, observed.valid),
@@ -60,51 +70,48 @@ def augment(
 class _Move:
     """Each scene's transform, for arrays that start with the scenes' axes. None stays None."""
 
-    def __init__(
-        self, scenes: tuple[int, ...], mirror: ArrayLike, angle: ArrayLike, scale: ArrayLike
-    ) -> None:
+    def __init__(self, scenes: tuple[int, ...], mirror: Array, angle: Array, scale: Array) -> None:
         for name, value in {"mirror": mirror, "angle": angle, "scale": scale}.items():
-            if jnp.shape(value) not in (scenes, ()):
-                raise ValueError(f"{name} has shape {jnp.shape(value)}, expected {scenes} or a single value")
-        self._scenes, self._mirror = scenes, jnp.asarray(mirror, bool)
-        self._angle, self._scale = _floats(angle), _floats(scale)
+            if value.shape not in (scenes, ()):
+                raise ValueError(f"{name} has shape {value.shape}, expected {scenes} or a single value")
+        self._scenes, self._mirror = scenes, mirror.astype(bool)
+        self._angle, self._scale = widen(angle), widen(scale)
 
-    def vectors(self, array: ArrayLike | None, valid: ArrayLike | None = None) -> jax.Array | None:
+    def vectors(self, array: Array | None, valid: Array | None = None) -> Array | None:
         if array is None:
             return None
-        array = _floats(array)
+        array = widen(array)
         if array.shape[-1:] != (2,):
             raise ValueError(f"positions have shape {array.shape}, expected [*{self._scenes}, ..., 2]")
         if valid is not None:
-            array = jnp.where(jnp.asarray(valid)[..., None], array, 0)
+            array = jnp.where(valid[..., None], array, 0)
         x, y = array[..., 0], array[..., 1]
         angle, scale = self._along(self._angle, x), self._along(self._scale, x)
         cos, sin, y = scale * jnp.cos(angle), scale * jnp.sin(angle), jnp.where(self.is_mirrored(y), -y, y)
         return jnp.stack([cos * x - sin * y, sin * x + cos * y], axis=-1)
 
-    def headings(self, array: ArrayLike | None, valid: ArrayLike = True) -> jax.Array | None:
+    def headings(self, array: Array | None, valid: Array | bool = True) -> Array | None:
         if array is None:
             return None
-        valid = jnp.asarray(valid)
-        array = jnp.where(valid, _floats(array), 0)
+        array = jnp.where(valid, widen(array), 0)
         turned = jnp.where(self.is_mirrored(array), -array, array) + self._along(self._angle, array)
         return jnp.where(valid, turned - 2 * jnp.pi * jnp.round(turned / (2 * jnp.pi)), 0)
 
-    def lengths(self, array: ArrayLike | None) -> jax.Array | None:
-        return None if array is None else _floats(array) * self._along(self._scale, array)
+    def lengths(self, array: Array | None) -> Array | None:
+        return None if array is None else widen(array) * self._along(self._scale, array)
 
-    def is_mirrored(self, array: ArrayLike) -> jax.Array:
+    def is_mirrored(self, array: Array) -> Array:
         return self._along(self._mirror, array)
 
-    def _along(self, value: jax.Array, array: ArrayLike) -> jax.Array:
-        if (shape := jnp.shape(array))[: len(self._scenes)] != self._scenes:
+    def _along(self, value: Array, array: Array) -> Array:
+        if (shape := array.shape)[: len(self._scenes)] != self._scenes:
             raise ValueError(f"an array of shape {shape} does not start with the scenes' {self._scenes}")
         return value.reshape(value.shape + (1,) * (len(shape) - value.ndim))
 
 
 def _moved_map(road_map: Map, move: _Move) -> Map:
-    has_signal = None if road_map.signal_valid is None else jnp.asarray(road_map.signal_valid).any(axis=-1)
-    has_edge = None if road_map.drivable_valid is None else jnp.asarray(road_map.drivable_valid)[..., None]
+    has_signal = None if road_map.signal_valid is None else road_map.signal_valid.any(axis=-1)
+    has_edge = None if road_map.drivable_valid is None else road_map.drivable_valid[..., None]
     if (edges := move.vectors(road_map.drivable_edges, has_edge)) is not None:
         edges = jnp.where(move.is_mirrored(edges), edges[..., ::-1, :], edges)
     return road_map._replace(
@@ -114,7 +121,3 @@ def _moved_map(road_map: Map, move: _Move) -> Map:
         signal_position=move.vectors(road_map.signal_position, has_signal),
         drivable_edges=edges,
     )
-
-
-def _floats(array: ArrayLike) -> jax.Array:
-    return widen(jnp.asarray(array))

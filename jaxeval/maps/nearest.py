@@ -11,6 +11,8 @@ from jax.typing import ArrayLike
 from jaxeval.data.frames import to_agent_frame
 from jaxeval.data.store.batch import Map
 from jaxeval.metrics.distance import widen
+from jaxeval.metrics.fusion import as_bits, in_one_loop
+from jaxeval.metrics.inputs import as_array
 
 _ATTRIBUTES = ("type", "feature", "width", "is_intersection", "speed_limit")
 
@@ -59,10 +61,20 @@ def nearest_polylines(
             "the data has no map: prepare it with maps=True or --maps, or give the predictor the attribute "
             "needs_maps = True, and the command line reads the maps of raw files itself"
         )
-    points, position, heading = map(jnp.asarray, (road_map.points, position, heading))
-    has_point = jnp.asarray(road_map.valid, bool)
-    is_agent = jnp.ones(heading.shape, bool) if valid is None else jnp.asarray(valid, bool)
-    attributes = {n: jnp.asarray(a) for n in _ATTRIBUTES if (a := getattr(road_map, n)) is not None}
+    if count < 1:
+        raise ValueError(f"count must be at least 1, not {count}")
+    fields = ("points", "valid", *_ATTRIBUTES)
+    lines = {name: as_array(array) for name in fields if (array := getattr(road_map, name)) is not None}
+    return _for_each_agent(lines, as_array(position), as_array(heading), as_array(valid), count)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _for_each_agent(
+    lines: dict[str, jax.Array], position: jax.Array, heading: jax.Array, valid: jax.Array | None, count: int
+) -> Polylines:
+    points, has_point = widen(lines["points"]), lines["valid"].astype(bool)
+    is_agent = jnp.ones(heading.shape, bool) if valid is None else valid.astype(bool)
+    attributes = {name: array for name, array in lines.items() if name in _ATTRIBUTES}
     scenes = has_point.shape[:-2]
     agents = (*scenes, *heading.shape[len(scenes) :])
     expected = {
@@ -75,15 +87,13 @@ def nearest_polylines(
     for name, (array, shape) in expected.items():
         if array.shape != shape:
             raise ValueError(f"{name} has shape {array.shape}, expected {shape}")
-    if count < 1:
-        raise ValueError(f"count must be at least 1, not {count}")
 
     function: Callable[..., Polylines] = functools.partial(_nearest, count=count)
     for _ in agents[len(scenes) :]:
         function = jax.vmap(function, in_axes=(None, 0, 0, 0))
     for _ in scenes:
         function = jax.vmap(function)
-    return function({"points": widen(points), "valid": has_point, **attributes}, position, heading, is_agent)
+    return function({"points": points, "valid": has_point, **attributes}, position, heading, is_agent)
 
 
 def _nearest(
@@ -96,7 +106,7 @@ def _nearest(
     position, heading = jnp.where(is_agent, position, 0), jnp.where(is_agent, heading, 0)
     offset = jax.lax.stop_gradient(lines["points"] - position)
     squares = offset[..., 0] ** 2 + offset[..., 1] ** 2
-    nearest = jnp.where(lines["valid"] & ~jnp.isnan(squares), squares, jnp.inf).min(axis=-1)
+    nearest = _least(jnp.where(lines["valid"] & ~jnp.isnan(squares), squares, jnp.inf))
     closeness, index = jax.lax.top_k(-nearest, count)
     is_found = is_agent & (closeness > -jnp.inf)
 
@@ -109,3 +119,9 @@ def _nearest(
         index=jnp.where(is_found, index, -1),
         **{name: jnp.where(is_found, array, jnp.zeros_like(array)) for name, array in chosen.items()},
     )
+
+
+def _least(squares: jax.Array) -> jax.Array:
+    """The minimum along the last axis. A plain one would store the distance from each agent to each point."""
+    infinity = as_bits(jnp.array(jnp.inf, squares.dtype))
+    return (infinity - in_one_loop(infinity - as_bits(squares), jax.lax.max, -1)).view(squares.dtype)

@@ -40,8 +40,13 @@ class Masked:
 
     def mean_over(self, axis: Axes) -> "Masked":
         """The mean along an axis, valid where any value is."""
-        count = self.count(axis)
-        return Masked(jnp.where(self.valid, self.value, 0).sum(axis) / jnp.maximum(count, 1), count > 0)
+        return _mean_over(self, axis)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _mean_over(masked: Masked, axis: Axes) -> Masked:
+    count = masked.count(axis)
+    return Masked(jnp.where(masked.valid, masked.value, 0).sum(axis) / jnp.maximum(count, 1), count > 0)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -1,14 +1,13 @@
 """A fixed-shape batch of scenes, and the part of it that a predictor may see."""
 
 import dataclasses
-import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxeval.arrays import to_numpy
+from jaxeval.arrays import is_jax, jitted_for_jax, to_numpy
 from jaxeval.errors import InputError
 
 if TYPE_CHECKING:
@@ -135,14 +134,17 @@ class Observed(NamedTuple, Generic[ArrayT]):
         shape, agents = tuple(given.shape), tuple(cast(np.ndarray, self.valid).shape[:2])
         if shape[:2] != agents:
             raise InputError(f"the array's shape {shape} must start with (scenes, agents) = {agents}")
-        scenes = np.arange(len(slots))[:, None]
-        jax = sys.modules.get("jax")
-        if jax is not None and (isinstance(given, jax.Array) or isinstance(slots, jax.Array)):
-            is_asked = (slots >= 0).reshape(*slots.shape, *[1] * len(shape[2:]))
-            return jax.numpy.where(is_asked, jax.numpy.asarray(given)[scenes, slots], False)
-        kept = given[scenes, slots]
-        kept[slots < 0] = 0
-        return kept
+        return _at_slots(to_numpy(given) if is_jax(slots) and not is_jax(given) else given, slots)
+
+
+@jitted_for_jax
+def _at_slots(array: Any, slots: Any) -> Any:
+    kept = array[np.arange(len(slots))[:, None], slots]
+    if is_jax(kept):
+        is_asked = (slots >= 0).reshape(*slots.shape, *[1] * (array.ndim - 2))
+        return kept.__array_namespace__().where(is_asked, kept, False)
+    kept[slots < 0] = 0
+    return kept
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,14 @@
+"""A call outside `jit` is one program. One for each operation would be up to 15 times slower."""
+
+import jax
+import pytest
+
+from benchmarks.cases.model_helpers import calls
+
+CALLS = calls(scenes=2)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_helper_is_one_program(name):
+    function, arguments = CALLS[name]
+    assert [equation.primitive.name for equation in jax.make_jaxpr(function)(*arguments).eqns] == ["jit"]
