@@ -72,6 +72,7 @@ def nearest_polylines(
 def _for_each_agent(
     lines: dict[str, jax.Array], position: jax.Array, heading: jax.Array, valid: jax.Array | None, count: int
 ) -> Polylines:
+    lines = jax.tree.map(jnp.asarray, lines)  # they are still NumPy's if `jit` is disabled
     points, has_point = widen(lines["points"]), lines["valid"].astype(bool)
     is_agent = jnp.ones(heading.shape, bool) if valid is None else valid.astype(bool)
     attributes = {name: array for name, array in lines.items() if name in _ATTRIBUTES}
