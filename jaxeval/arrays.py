@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 _ALIGNMENT = 64
+_BUFFER_ITEMS = 128  # NumPy copies rows that are shorter than its buffer, to join them
 Result = TypeVar("Result")
 
 
@@ -35,6 +36,23 @@ def jitted_for_jax(function: Callable[..., Result]) -> Callable[..., Result]:
         return (jitted() if any(map(is_jax, arrays)) else function)(*arrays)
 
     return call
+
+
+def subtract_origin(points: np.ndarray, origin: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """`points - origin` in float64, narrowed to the float32 `out`. An origin serves a whole path or more."""
+    origin, result = np.ascontiguousarray(origin, np.float64), out
+    if points.dtype in (np.float32, np.float64) and (points.shape[-1], points.strides[-1]) == (
+        2,
+        points.itemsize,
+    ):
+        # As complex numbers, all the points that share an origin make one loop.
+        points, origin, out = (a.view(np.result_type(a, np.complex64)) for a in (points, origin, out))
+    elif points.ndim > 1 and origin.shape[-2] == 1:  # the loop then runs over a whole path, not one point
+        origin = np.repeat(origin, points.shape[-2], axis=-2)
+    with np.errstate():  # which restores the size
+        np.setbufsize(_BUFFER_ITEMS)
+        np.subtract(points, origin, out=out)
+    return result
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

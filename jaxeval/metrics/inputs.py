@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
-from jaxeval.arrays import to_numpy
+from jaxeval.arrays import subtract_origin, to_numpy
 from jaxeval.errors import InputError
 from jaxeval.limits import coordinate_limit
 from jaxeval.metrics.distance import widen
@@ -242,6 +242,4 @@ def _shifted(array: Array | np.ndarray, origin: np.ndarray, own_axes: int) -> Ar
     origin = origin.reshape(array.shape[:own_axes] + (1,) * (array.ndim - own_axes - 1) + array.shape[-1:])
     if not isinstance(array, np.ndarray):
         return widen(array) - origin
-    if array.ndim - own_axes > 1:  # NumPy's inner loop then runs over a whole path, not one point
-        origin = np.repeat(origin, array.shape[-2], axis=-2)
-    return np.subtract(array, origin.astype(np.float64), out=np.empty(array.shape, np.float32))
+    return subtract_origin(array, origin, out=np.empty(array.shape, np.float32))

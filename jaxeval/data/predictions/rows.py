@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxeval.arrays import aligned_empty
+from jaxeval.arrays import aligned_empty, subtract_origin
 from jaxeval.data.predictions.checks import Present, check_against_data, check_values
 from jaxeval.data.predictions.subset_rows import within_subset
 from jaxeval.data.predictions.value import Predictions, numbered_alike
@@ -17,8 +17,7 @@ from jaxeval.data.store.packed import PackedBatch
 from jaxeval.errors import InputError
 
 _PACK_AGENTS = 2**17
-_BLOCK_BYTES = 2**19  # this many bytes of forecasts stay in the cache while they are recentred
-_BUFFER_ITEMS = 128  # NumPy copies rows that are shorter than its buffer, to join them
+_BLOCK_BYTES = 2**20  # this many bytes of forecasts stay in the cache while they are recentred
 
 
 class Scenes(NamedTuple):
@@ -157,14 +156,14 @@ class MatchedPredictions:
 def _recentre(positions: np.ndarray, rows: np.ndarray, origin: np.ndarray, out: np.ndarray) -> None:
     """Subtracts each row's complex origin in float64, and only then narrows it."""
     block = max(1, _BLOCK_BYTES // positions[0].nbytes)
-    with np.errstate():  # which restores the size
-        np.setbufsize(_BUFFER_ITEMS)
-        for start in range(0, len(rows), block):
-            chosen = np.s_[start : min(start + block, len(rows))]
-            points = positions[rows[chosen]].astype(np.float64, order="C", copy=False)
-            paths = points.reshape(len(points), -1).view(np.complex128)
-            paths -= origin[chosen, None]
-            out[chosen] = points
+    jumps = np.cumsum(np.diff(rows, prepend=0) != 1)
+    origin = origin.view(np.float64).reshape(-1, 1, 1, 2)
+    for start in range(0, len(rows), block):
+        end = min(start + block, len(rows))
+        # Rows that follow each other, as most files' do, are read in place.
+        in_order = jumps[start] == jumps[end - 1]
+        points = positions[np.s_[rows[start] : rows[end - 1] + 1] if in_order else rows[start:end]]
+        subtract_origin(points, origin[start:end], out[start:end])
 
 
 def _rows_for(
