@@ -28,12 +28,12 @@ def is_jax(array: object) -> bool:
 
 
 def jitted_for_jax(function: Callable[..., Result]) -> Callable[..., Result]:
-    """For a function that also serves NumPy: JAX arrays get one program, and not one for each operation."""
+    """For a function that also serves NumPy: if its first array is JAX's, it runs as one program."""
     jitted = functools.cache(lambda: sys.modules["jax"].jit(function))
 
     @functools.wraps(function)
-    def call(*arrays: ArrayLike) -> Result:
-        return (jitted() if any(map(is_jax, arrays)) else function)(*arrays)
+    def call(first: ArrayLike, *others: ArrayLike) -> Result:
+        return (jitted() if is_jax(first) else function)(first, *others)
 
     return call
 
@@ -41,10 +41,8 @@ def jitted_for_jax(function: Callable[..., Result]) -> Callable[..., Result]:
 def subtract_origin(points: np.ndarray, origin: np.ndarray, out: np.ndarray) -> np.ndarray:
     """`points - origin` in float64, narrowed to the float32 `out`. An origin serves a whole path or more."""
     origin, result = np.ascontiguousarray(origin, np.float64), out
-    if points.dtype in (np.float32, np.float64) and (points.shape[-1], points.strides[-1]) == (
-        2,
-        points.itemsize,
-    ):
+    are_pairs = points.shape[-1] == 2 and points.strides[-1] == points.itemsize
+    if are_pairs and points.dtype in (np.float32, np.float64):
         # As complex numbers, all the points that share an origin make one loop.
         points, origin, out = (a.view(np.result_type(a, np.complex64)) for a in (points, origin, out))
     elif points.ndim > 1 and origin.shape[-2] == 1:  # the loop then runs over a whole path, not one point

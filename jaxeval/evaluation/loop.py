@@ -205,6 +205,7 @@ def _score(
     if mesh:
         split, whole = PartitionSpec(_SCENES), PartitionSpec()
         specs = Scores(whole, split, split, split)  # type: ignore[arg-type]
+        # Unchecked, so that a scorer's loops need not declare what varies across devices.
         run = jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=specs, check_vma=False)
     scores = run(forecast, truth)
     return None if state is None else state.merge(scores.additive), scores._replace(additive=None)

@@ -134,7 +134,9 @@ class Observed(NamedTuple, Generic[ArrayT]):
         shape, agents = tuple(given.shape), tuple(cast(np.ndarray, self.valid).shape[:2])
         if shape[:2] != agents:
             raise InputError(f"the array's shape {shape} must start with (scenes, agents) = {agents}")
-        return _at_slots(to_numpy(given) if is_jax(slots) and not is_jax(given) else given, slots)
+        if is_jax(slots) and not is_jax(given):
+            given = slots.__array_namespace__().asarray(to_numpy(given))
+        return _at_slots(given, slots)
 
 
 @jitted_for_jax
