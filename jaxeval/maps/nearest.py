@@ -74,7 +74,7 @@ def _for_each_agent(
 ) -> Polylines:
     lines = jax.tree.map(jnp.asarray, lines)  # they are still NumPy's if `jit` is disabled
     points, has_point = widen(lines["points"]), lines["valid"].astype(bool)
-    is_agent = jnp.ones(heading.shape, bool) if valid is None else valid.astype(bool)
+    is_agent = jnp.ones_like(heading, bool) if valid is None else valid.astype(bool)
     attributes = {name: array for name, array in lines.items() if name in _ATTRIBUTES}
     scenes = has_point.shape[:-2]
     agents = (*scenes, *heading.shape[len(scenes) :])

@@ -8,6 +8,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxeval
+from benchmarks.cases.model_helpers import calls
 from tests.reference import random_case
 
 
@@ -65,6 +66,18 @@ def few_modes(case):
     return {name: error.mean() for name, error in (errors | {"mapped": jax.vmap(jaxeval.fde)(*path)}).items()}
 
 
+def gathering_helpers():
+    names, chosen = ("Observed.asked", "nearest_polylines"), calls(scenes=4)
+
+    def first_arrays(case):
+        return {name: jax.tree.leaves(chosen[name][0](*case[name]))[0][:, 1] for name in names}
+
+    case = {name: chosen[name][1] for name in names}
+    found = {"one device": jax.jit(first_arrays)(case)}
+    found |= {kind.name: sharded(first_arrays, case, kind) for kind in (AxisType.Auto, AxisType.Explicit)}
+    return jax.tree.map(lambda array: np.abs(np.asarray(array, float)).sum(), found)
+
+
 if __name__ == "__main__":
     results = {
         "eth_ucy": ways(jaxeval.protocol("eth_ucy").with_metrics("kde_nll", "collision_rate"), 12),
@@ -80,4 +93,5 @@ if __name__ == "__main__":
     results["by agents"] = {"one device": few_modes(paths)} | {
         f"axis {axis}": sharded(few_modes, paths, AxisType.Explicit, axis) for axis in (0, 1)
     }
+    results["helpers"] = gathering_helpers()
     print(json.dumps(results, default=lambda array: np.asarray(array).item()))

@@ -141,10 +141,10 @@ class Observed(NamedTuple, Generic[ArrayT]):
 
 @jitted_for_jax
 def _at_slots(array: Any, slots: Any) -> Any:
+    if is_jax(array):  # indexing would fail on scenes that are sharded over an explicit mesh
+        jnp, index = array.__array_namespace__(), slots.reshape(*slots.shape, *[1] * (array.ndim - 2))
+        return jnp.where(index >= 0, jnp.take_along_axis(array, index, axis=1), False)
     kept = array[np.arange(len(slots))[:, None], slots]
-    if is_jax(kept):
-        is_asked = (slots >= 0).reshape(*slots.shape, *[1] * (array.ndim - 2))
-        return kept.__array_namespace__().where(is_asked, kept, False)
     kept[slots < 0] = 0
     return kept
 
