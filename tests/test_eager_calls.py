@@ -1,4 +1,4 @@
-"""A call outside `jit` is one program. One for each operation would be up to 15 times slower."""
+"""A call outside `jit` is one program. One for each operation would be many times slower."""
 
 import jax
 import numpy as np

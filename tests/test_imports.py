@@ -29,15 +29,15 @@ MODULES = {
 }
 
 
+def is_for_types(node):
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+
+
 def imports_under(path, *, types_too=True):
     for file in [path] if path.is_file() else path.rglob("*.py"):
         tree = ast.parse(file.read_text(encoding="utf-8"))
         if not types_too:
-            tree.body = [
-                node
-                for node in tree.body
-                if getattr(getattr(node, "test", None), "id", "") != "TYPE_CHECKING"
-            ]
+            tree.body = [node for node in tree.body if not is_for_types(node)]
         for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom):
                 yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)

@@ -73,14 +73,13 @@ def _for_each_agent(
     lines: dict[str, jax.Array], position: jax.Array, heading: jax.Array, valid: jax.Array | None, count: int
 ) -> Polylines:
     lines = jax.tree.map(jnp.asarray, lines)  # they are still NumPy's if `jit` is disabled
-    points, has_point = widen(lines["points"]), lines["valid"].astype(bool)
+    points, has_point = widen(lines.pop("points")), lines.pop("valid").astype(bool)
     is_agent = jnp.ones_like(heading, bool) if valid is None else valid.astype(bool)
-    attributes = {name: array for name, array in lines.items() if name in _ATTRIBUTES}
     scenes = has_point.shape[:-2]
     agents = (*scenes, *heading.shape[len(scenes) :])
     expected = {
         "the map's points": (points, (*has_point.shape, 2)),
-        **{f"the map's {name}": (array, has_point.shape[:-1]) for name, array in attributes.items()},
+        **{f"the map's {name}": (array, has_point.shape[:-1]) for name, array in lines.items()},
         "heading": (heading, agents),
         "position": (position, (*agents, 2)),
         "valid": (is_agent, agents),
@@ -94,7 +93,7 @@ def _for_each_agent(
         function = jax.vmap(function, in_axes=(None, 0, 0, 0))
     for _ in scenes:
         function = jax.vmap(function)
-    return function({"points": points, "valid": has_point, **attributes}, position, heading, is_agent)
+    return function({"points": points, "valid": has_point, **lines}, position, heading, is_agent)
 
 
 def _nearest(

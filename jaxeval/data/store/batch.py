@@ -134,19 +134,20 @@ class Observed(NamedTuple, Generic[ArrayT]):
         shape, agents = tuple(given.shape), tuple(cast(np.ndarray, self.valid).shape[:2])
         if shape[:2] != agents:
             raise InputError(f"the array's shape {shape} must start with (scenes, agents) = {agents}")
-        if is_jax(slots) and not is_jax(given):
-            given = slots.__array_namespace__().asarray(to_numpy(given))
-        return _at_slots(given, slots)
+        if is_jax(given):
+            return _at_slots(given, slots)
+        if is_jax(slots):
+            return _at_slots(slots.__array_namespace__().asarray(to_numpy(given)), slots)
+        kept = given[np.arange(len(slots))[:, None], slots]
+        kept[slots < 0] = 0
+        return kept
 
 
 @jitted_for_jax
 def _at_slots(array: Any, slots: Any) -> Any:
-    if is_jax(array):  # indexing would fail on scenes that are sharded over an explicit mesh
-        jnp, index = array.__array_namespace__(), slots.reshape(*slots.shape, *[1] * (array.ndim - 2))
-        return jnp.where(index >= 0, jnp.take_along_axis(array, index, axis=1), False)
-    kept = array[np.arange(len(slots))[:, None], slots]
-    kept[slots < 0] = 0
-    return kept
+    """For a JAX array. Indexing would fail on scenes that are sharded over an explicit mesh."""
+    jnp, index = array.__array_namespace__(), slots.reshape(*slots.shape, *[1] * (array.ndim - 2))
+    return jnp.where(index >= 0, jnp.take_along_axis(array, index, axis=1), False)
 
 
 @dataclasses.dataclass(frozen=True)
